@@ -1,0 +1,169 @@
+package saves
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hutchbox/hutch/internal/fault"
+)
+
+// Format is the version of a save's manifest.
+const Format = 1
+
+const manifestName = "manifest.json"
+
+type manifest struct {
+	Format int    `json:"format"`
+	Files  []file `json:"files"`
+}
+
+type file struct {
+	Name   string `json:"name"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// seal syncs and hashes every file in dir, then writes the manifest.
+func seal(ctx context.Context, dir string) (Sealed, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return Sealed{}, err
+	}
+	m := manifest{Format: Format, Files: make([]file, len(entries))}
+	work, ctx := errgroup.WithContext(ctx)
+	for i, entry := range entries {
+		work.Go(func() (err error) {
+			m.Files[i], err = describe(ctx, dir, entry.Name())
+			return err
+		})
+		work.Go(func() error { return syncPrivately(filepath.Join(dir, entry.Name())) })
+	}
+	if err := work.Wait(); err != nil {
+		return Sealed{}, err
+	}
+	text, err := json.Marshal(m)
+	if err != nil {
+		return Sealed{}, err
+	}
+	path := filepath.Join(dir, manifestName)
+	if err := os.WriteFile(path, text, 0o600); err != nil {
+		return Sealed{}, err
+	}
+	sealed := Sealed{Digest: digestOf(text)}
+	for _, f := range m.Files {
+		sealed.Size += f.Size
+	}
+	return sealed, errors.Join(syncPrivately(path), syncDir(dir))
+}
+
+func verify(ctx context.Context, dir, digest string, wanted func(string) bool) error {
+	m, err := readManifest(dir, digest)
+	if err != nil {
+		return err
+	}
+	work, ctx := errgroup.WithContext(ctx)
+	for _, want := range m.Files {
+		if wanted(want.Name) {
+			work.Go(func() error { return verifyFile(ctx, dir, want) })
+		}
+	}
+	return work.Wait()
+}
+
+func readManifest(dir, digest string) (manifest, error) {
+	var m manifest
+	text, err := os.ReadFile(filepath.Join(dir, manifestName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return m, fault.New(fault.Damaged, "%s is missing", manifestName)
+	}
+	if err != nil {
+		return m, err
+	}
+	err = json.Unmarshal(text, &m)
+	if m.Format > Format {
+		return m, fault.New(fault.Damaged, "it has format %d and this hutch reads up to %d; upgrade hutch", m.Format, Format)
+	}
+	if err != nil || digest != "" && digest != digestOf(text) {
+		return m, fault.New(fault.Damaged, "%s was altered", manifestName)
+	}
+	return m, nil
+}
+
+func verifyFile(ctx context.Context, dir string, want file) error {
+	got, err := describe(ctx, dir, want.Name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fault.New(fault.Damaged, "%s is missing", want.Name)
+	case errors.Is(err, errIrregular):
+		return fault.New(fault.Damaged, "%s is no longer a regular file", want.Name)
+	case err != nil:
+		return err
+	case got.Size < want.Size:
+		return fault.New(fault.Damaged, "%s is truncated to %d of its %d bytes", want.Name, got.Size, want.Size)
+	case got != want:
+		return fault.New(fault.Damaged, "%s was altered", want.Name)
+	}
+	return nil
+}
+
+func describe(ctx context.Context, dir, name string) (file, error) {
+	f, err := openRegular(filepath.Join(dir, name))
+	if err != nil {
+		return file{}, err
+	}
+	defer f.Close()
+	defer context.AfterFunc(ctx, func() { _ = f.Close() })()
+	sum := sha256.New()
+	n, err := io.CopyBuffer(sum, struct{ io.Reader }{f}, make([]byte, 128<<10))
+	return file{Name: name, Size: n, SHA256: hex.EncodeToString(sum.Sum(nil))}, err
+}
+
+var errIrregular = errors.New("not a regular file")
+
+// openRegular follows no link and waits on no FIFO: the runtime that wrote the
+// directory is less trusted than this process.
+func openRegular(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, syscall.ELOOP) {
+		return nil, fmt.Errorf("%s: %w", path, errIrregular)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		_ = f.Close()
+		return nil, fmt.Errorf("%s: %w", path, errIrregular)
+	}
+	return f, nil
+}
+
+func syncPrivately(path string) error {
+	f, err := openRegular(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Chmod(0o600), f.Sync(), f.Close())
+}
+
+func syncDir(path string) error {
+	d, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}
+
+func digestOf(text []byte) string {
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(text))
+}

@@ -1,0 +1,58 @@
+package store
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/pressly/goose/v3"
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// migrate applies the migrations that the database lacks, in whatever order
+// their numbers came to exist.
+func (s *Store) migrate(ctx context.Context) error {
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectSQLite3, s.writer, files,
+		goose.WithAllowOutofOrder(true), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	applied, err := s.appliedMigrations(ctx)
+	if err != nil {
+		return err
+	}
+	known := provider.ListSources()
+	for _, version := range applied {
+		if !slices.ContainsFunc(known, func(k *goose.Source) bool { return k.Version == version }) {
+			return fmt.Errorf("a newer hutch wrote it (it has schema change %d, which this one does not know); upgrade hutch", version)
+		}
+	}
+	if s.path != "" {
+		if _, err := s.writer.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
+			return err
+		}
+	}
+	if len(applied) < len(known) {
+		if _, err := provider.Up(ctx); err != nil {
+			return err
+		}
+	}
+	return s.startLog(ctx)
+}
+
+// appliedMigrations reads goose's table itself, since goose would create it.
+func (s *Store) appliedMigrations(ctx context.Context) ([]int64, error) {
+	tables, err := one(ctx, s, column[int], `SELECT count(*) FROM sqlite_master WHERE name = $1`, goose.DefaultTablename)
+	if err != nil || tables == 0 {
+		return nil, err
+	}
+	return all(ctx, s, column[int64], `SELECT DISTINCT version_id FROM `+goose.DefaultTablename+` WHERE version_id > 0`)
+}

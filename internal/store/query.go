@@ -1,0 +1,146 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/hutchbox/hutch/internal/fault"
+)
+
+// row is one result row.
+type row interface{ Scan(dest ...any) error }
+
+// column scans a row of one column.
+func column[T any](r row) (T, error) {
+	var v T
+	err := r.Scan(&v)
+	return v, err
+}
+
+// one returns the query's first row, or sql.ErrNoRows.
+func one[T any](ctx context.Context, s *Store, scan func(row) (T, error), query string, args ...any) (T, error) {
+	return scan(s.reader.QueryRowContext(s.readContext(ctx), query, args...))
+}
+
+// all returns every row of the query. scan must not use the store.
+func all[T any](ctx context.Context, s *Store, scan func(row) (T, error), query string, args ...any) ([]T, error) {
+	rows, err := s.reader.QueryContext(s.readContext(ctx), query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = rows.Close() }()
+	var found []T
+	for rows.Next() {
+		v, err := scan(rows)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, v)
+	}
+	return found, rows.Err()
+}
+
+// readContext keeps a read in memory from being interrupted: the driver would
+// discard the connection, and the whole database with it.
+func (s *Store) readContext(ctx context.Context) context.Context {
+	if s.path == "" {
+		return context.WithoutCancel(ctx)
+	}
+	return ctx
+}
+
+// write runs change in a transaction that survives the death of this process
+// but not a loss of power. It waits for no disk. Cancelling ctx does not stop
+// it, so an error always means that nothing changed. change must use only tx.
+func (s *Store) write(ctx context.Context, change func(tx *sql.Tx) error) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	tx, err := s.writer.BeginTx(context.WithoutCancel(ctx), nil)
+	if err != nil {
+		return explain(err)
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := change(tx); err != nil {
+		return explain(err)
+	}
+	s.lastWrite.Store(time.Now().UnixNano())
+	return explain(tx.Commit())
+}
+
+// writeDurable is write, and then waits until that change and all earlier ones
+// would survive a loss of power. Other writers do not wait with it. If only the
+// wait fails, the change stays visible and the error wraps ErrNotDurable.
+func (s *Store) writeDurable(ctx context.Context, change func(tx *sql.Tx) error) error {
+	if err := s.write(ctx, change); err != nil {
+		return err
+	}
+	return s.syncLog()
+}
+
+// exec is write for one statement. It returns the number of rows changed.
+func (s *Store) exec(ctx context.Context, query string, args ...any) (changed int64, err error) {
+	err = s.write(ctx, func(tx *sql.Tx) error {
+		changed, err = affected(tx.Exec(query, args...))
+		return err
+	})
+	return changed, err
+}
+
+// execDurable is writeDurable for one statement.
+func (s *Store) execDurable(ctx context.Context, query string, args ...any) (changed int64, err error) {
+	if changed, err = s.exec(ctx, query, args...); err != nil {
+		return 0, err
+	}
+	return changed, s.syncLog()
+}
+
+func affected(result sql.Result, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// isDuplicate reports whether err is the breach of a primary key or a unique index.
+func isDuplicate(err error) bool {
+	code := sqliteCode(err)
+	return code == sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY || code == sqlite3.SQLITE_CONSTRAINT_UNIQUE
+}
+
+func isFull(err error) bool { return sqliteCode(err) == sqlite3.SQLITE_FULL }
+
+func sqliteCode(err error) int {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		return e.Code()
+	}
+	return sqlite3.SQLITE_OK
+}
+
+// explain turns the failures that a caller can act on into faults.
+func explain(err error) error {
+	if isFull(err) {
+		return fault.New(fault.NoSpace, "the server's disk is full, so nothing was changed; free some space in its data directory")
+	}
+	return err
+}
+
+// nanos is how a time is stored. The zero time is 0.
+func nanos(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}
+
+// fromNanos undoes nanos, in UTC.
+func fromNanos(n int64) time.Time {
+	if n == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, n).UTC()
+}

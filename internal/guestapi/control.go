@@ -1,8 +1,13 @@
 package guestapi
 
+import "time"
+
 // Protocol is the version of the control protocol. The protocol only grows:
 // a host must keep driving every guest that an earlier release paused.
 const Protocol = 1
+
+// ReadyTimeout is how long Prepare.ReadyCommand is tried.
+const ReadyTimeout = 10 * time.Minute
 
 // Hello is the guest's answer to every control call that sets it up.
 type Hello struct {

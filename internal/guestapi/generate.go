@@ -1,0 +1,3 @@
+package guestapi
+
+//go:generate sh -c "cd ../.. && npx --yes @bufbuild/buf@1.75.0 generate --template api/buf.gen.yaml"

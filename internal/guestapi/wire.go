@@ -1,0 +1,78 @@
+package guestapi
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+// The control port carries messages, each a four-byte big-endian length and
+// then JSON. The host sends a Request and the guest answers with one Reply.
+
+// The most bytes that a message may hold.
+const (
+	MaxRequest = 16 << 20
+	MaxReply   = 64 << 10
+)
+
+// Op names a control call.
+type Op string
+
+// The control calls. A guest answers one that it does not know with an error.
+const (
+	OpPing    Op = "ping"
+	OpPrepare Op = "prepare"
+	OpClaim   Op = "claim"
+	// OpDial joins the connection, after the reply, to a port on the guest's loopback.
+	OpDial Op = "dial"
+)
+
+// Request is a control call. Only the field that Op needs is set.
+type Request struct {
+	Op      Op       `json:"op"`
+	Prepare *Prepare `json:"prepare,omitempty"`
+	Claim   *Claim   `json:"claim,omitempty"`
+	Port    uint16   `json:"port,omitempty"`
+}
+
+// Reply answers a Request. Error is empty on success.
+type Reply struct {
+	Hello
+	Error string `json:"error,omitempty"`
+}
+
+// WriteMessage sends message in a single write.
+func WriteMessage(w io.Writer, message any) error {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(body)), uint32(len(body)))
+	_, err = w.Write(append(frame, body...))
+	return err
+}
+
+// ReadMessage reads one message of at most limit bytes, and nothing beyond it.
+func ReadMessage(r io.Reader, limit uint32, message any) error {
+	var header [4]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return err
+	}
+	size := binary.BigEndian.Uint32(header[:])
+	if size > limit {
+		return fmt.Errorf("a control message of %d bytes is past the limit of %d", size, limit)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return err
+	}
+	return json.Unmarshal(body, message)
+}
+
+// AckHeader, on a request for a process stream, promises that the request body
+// goes on after its one message with acknowledgements: each is the number of
+// frames of the reply, as eight big-endian bytes, that have reached the caller.
+// The guest keeps the rest for the next attach. While the caller is slow, the
+// host repeats the last number to show that it is still there.
+const AckHeader = "Hutch-Acks"

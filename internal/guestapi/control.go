@@ -1,6 +1,9 @@
 package guestapi
 
-import "time"
+import (
+	"syscall"
+	"time"
+)
 
 // Protocol is the version of the control protocol. The protocol only grows:
 // a host must keep driving every guest that an earlier release paused.
@@ -50,3 +53,11 @@ type Mount struct {
 	Share string `json:"share"`
 	Path  string `json:"path"`
 }
+
+// MemorySignal, sent to PID 1 by the host, says that the sandbox is past its
+// memory limit. The guest kills its largest process, one for each signal.
+const MemorySignal = syscall.Signal(30) // SIGPWR
+
+// ExitCodeHeader is metadata on the error for a program that could not start.
+// It holds what a shell would exit with: 127 if it is missing, otherwise 126.
+const ExitCodeHeader = "Hutch-Exit-Code"

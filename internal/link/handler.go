@@ -1,7 +1,18 @@
-// Package link is the host end of a sandbox's only network wire: a user-space
-// TCP/IP stack that dials into the guest and hands each outbound flow to a
-// Handler.
 package link
 
-// Handler decides the flows that a guest opens.
-type Handler interface{}
+import (
+	"context"
+	"net"
+	"net/netip"
+)
+
+// Handler decides the flows that a guest opens. The context that it is given
+// ends when the link does, and it must then return promptly.
+type Handler interface {
+	// TCP runs in a goroutine of its own for each connection attempt. The flow
+	// lasts until it returns, and is refused if it was not accepted by then.
+	TCP(ctx context.Context, flow *TCPFlow)
+	// UDP is asked about a flow's first datagram and must not block. It returns
+	// nil to refuse, or a function that serves the flow until it returns.
+	UDP(dst netip.AddrPort) func(ctx context.Context, conn net.Conn)
+}

@@ -1,0 +1,42 @@
+# gVisor needs this toolchain; an older go fetches it.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+override GOFLAGS += -trimpath
+export GOFLAGS
+
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hutch
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := $(CACHE)/tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+.PHONY: build serve test bench lint generate
+
+build:
+	go build -ldflags='-s -w' -o bin/ ./cmd/...
+
+# Flags go in ARGS: make serve ARGS='--listen 127.0.0.1:8080'
+serve: build
+	-@scripts/need mmdebstrap
+	exec bin/hutch serve $(ARGS)
+
+test: build
+	@scripts/need mmdebstrap ip node npm git curl
+	go run ./test/harness/prepare
+	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=20m $(ARGS) ./...
+
+# Groups of rows go in ARGS: make bench ARGS='create pause'
+bench: build
+	@scripts/need mmdebstrap ip node npm runc
+	HUTCH_TEST_BIN=$(CURDIR)/bin go run ./bench $(ARGS)
+
+lint: $(GOLANGCI)
+	$(GOLANGCI) run ./...
+	go vet ./...
+	@scripts/need node npm
+	go run ./test/harness/prepare -modules
+	npm run --silent lint
+
+generate:
+	go generate ./...
+
+$(GOLANGCI):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)

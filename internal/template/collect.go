@@ -1,0 +1,81 @@
+package template
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hutchbox/hutch/internal/image"
+)
+
+// pinGrace is how long a process's own Collect spares an image after Resolve:
+// enough for the sandbox that is being made from it to be recorded.
+const pinGrace = 10 * time.Minute
+
+type heldImage struct {
+	pin  *image.Pin
+	used time.Time
+}
+
+// Pin keeps other processes from collecting an image until Close. It is for an
+// image named by a stored template; Resolve pins its own.
+func (c *Catalog) Pin(name string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pins[name] == nil {
+		pin, err := c.images.Pin(name)
+		if err != nil {
+			return err
+		}
+		c.pins[name] = &heldImage{pin: pin}
+	}
+	c.pins[name].used = time.Now()
+	return nil
+}
+
+// unpin releases the images last used before a time, but for those in keep.
+func (c *Catalog) unpin(before time.Time, keep ...string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.pins, func(name string, held *heldImage) bool {
+		if held.used.After(before) || slices.Contains(keep, name) {
+			return false
+		}
+		held.pin.Release()
+		return true
+	})
+}
+
+// Collect removes the images that are not in keep, not a template's latest
+// build and not in use by a running process. keep must hold the Root.Image of
+// every stored sandbox, snapshot and run.
+func (c *Catalog) Collect(keep []string) error {
+	c.unpin(time.Now().Add(-pinGrace), keep...)
+	return c.images.Collect(func(name string) (bool, error) {
+		if slices.Contains(keep, name) {
+			return true, nil
+		}
+		return c.isLatest(name)
+	})
+}
+
+// isLatest reads every record, those of templates that only another release
+// knows included.
+func (c *Catalog) isLatest(name string) (bool, error) {
+	entries, err := os.ReadDir(c.options.Data.Images())
+	if err != nil {
+		return false, err
+	}
+	for _, entry := range entries {
+		template, isRecord := strings.CutSuffix(entry.Name(), ".json")
+		if !isRecord {
+			continue
+		}
+		if built, err := c.readRecord(template); err != nil || built != nil && built.Template.Root.Image == name {
+			return true, err
+		}
+	}
+	return false, nil
+}

@@ -18,6 +18,20 @@ const (
 	Network   Kind = "network"
 	Secret    Kind = "secret"
 	Approval  Kind = "approval"
+	// Admin is a change to a project, key, quota or volume, or to the server.
+	Admin Kind = "admin"
+)
+
+// Kinds lists every kind.
+var Kinds = []Kind{Lifecycle, Command, File, Network, Secret, Approval, Admin}
+
+// The actions that mark a gap. Their "action" field says which events are
+// missing, and "count" how many.
+const (
+	// Dropped events came faster than the log takes them.
+	Dropped = "dropped"
+	// Trimmed events were the oldest of a sandbox that passed its size limit.
+	Trimmed = "trimmed"
 )
 
 // Event is one thing that happened. It never holds a credential, a body, a

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math"
 	"time"
 
 	"modernc.org/sqlite"
@@ -129,10 +130,16 @@ func explain(err error) error {
 	return err
 }
 
-// nanos is how a time is stored. The zero time is 0.
+// nanos is how a time is stored. The zero time is 0, and a time that does not
+// fit becomes the nearest that does.
 func nanos(t time.Time) int64 {
-	if t.IsZero() {
+	switch {
+	case t.IsZero():
 		return 0
+	case t.After(time.Unix(0, math.MaxInt64)):
+		return math.MaxInt64
+	case t.Before(time.Unix(0, 1)):
+		return 1
 	}
 	return t.UnixNano()
 }
@@ -143,4 +150,16 @@ func fromNanos(n int64) time.Time {
 		return time.Time{}
 	}
 	return time.Unix(0, n).UTC()
+}
+
+// timeInto scans a stored time into t.
+func timeInto(t *time.Time) sql.Scanner { return timeScanner{t} }
+
+type timeScanner struct{ t *time.Time }
+
+func (s timeScanner) Scan(src any) error {
+	var n sql.NullInt64
+	err := n.Scan(src)
+	*s.t = fromNanos(n.Int64)
+	return err
 }

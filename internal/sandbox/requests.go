@@ -20,6 +20,8 @@ type CreateRequest struct {
 	Ingress  Ingress
 	Mounts   []Mount
 	Lifetime Lifetime
+	// FilesOnly boots afresh on a snapshot's files, leaving its memory aside.
+	FilesOnly bool
 }
 
 // ConnectRequest asks for a sandbox to be running.
@@ -34,6 +36,12 @@ type ConnectRequest struct {
 type SnapshotRequest struct {
 	// Name is empty, "name" or "name:tag". Reusing one replaces its snapshot.
 	Name      string
+	FilesOnly bool
+}
+
+// RollbackRequest asks for a sandbox to become one of its snapshots again.
+type RollbackRequest struct {
+	Snapshot  string
 	FilesOnly bool
 }
 

@@ -39,7 +39,8 @@ type Machine interface {
 	// Build is the runtime build that it runs on.
 	Build() string
 	// Wire returns a new descriptor for the host end of the guest's only NIC.
-	// The caller closes it; the wire itself lasts as long as the machine.
+	// The caller closes it. If the wire breaks while the machine lives, Wire
+	// waits for the one that replaces it.
 	Wire(ctx context.Context) (*os.File, error)
 	// Share sets the host directories that appear under guestapi.SharesDir.
 	Share(ctx context.Context, shares []Share) error
@@ -86,6 +87,10 @@ type Origin struct {
 // ErrMemoryUnusable is wrapped by Start, with the reason, when saved memory
 // cannot be restored here although the saved files can.
 var ErrMemoryUnusable = errors.New("the saved memory cannot be restored")
+
+// FilesPrefix begins the name of each file that a files-only restore reads, so
+// that damage to the saved memory does not cost the files too.
+const FilesPrefix = "files"
 
 // Parts selects what Machine.Save writes.
 type Parts struct {

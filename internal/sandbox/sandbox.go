@@ -29,6 +29,7 @@ const (
 	EndTimeout     EndReason = "timeout"
 	EndOutOfMemory EndReason = "out of memory"
 	EndCrash       EndReason = "crash"
+	EndRetention   EndReason = "paused too long"
 )
 
 // Sandbox is the stored record of one sandbox. Its maps and slices are shared
@@ -36,7 +37,9 @@ const (
 type Sandbox struct {
 	ID      string `json:"id"`
 	Project string `json:"project"`
-	Config  `json:"config"`
+	// Key is the id of the API key that created it.
+	Key    string `json:"key,omitempty"`
+	Config `json:"config"`
 
 	// AccessToken guards the guest daemon and TrafficToken the other ports.
 	// Both last for the sandbox's life.
@@ -48,6 +51,8 @@ type Sandbox struct {
 	// Deadline is when a running or drained sandbox times out. Otherwise it is
 	// when the sandbox was paused or ended.
 	Deadline time.Time `json:"deadline"`
+	// PausedAt is when a paused sandbox stopped running.
+	PausedAt time.Time `json:"pausedAt,omitzero"`
 	// Drained marks a sandbox that the server paused on its own account.
 	// It keeps its deadline and wakes when next used.
 	Drained   bool      `json:"drained,omitempty"`
@@ -142,6 +147,8 @@ type Save struct {
 	// Digest covers every file in the directory.
 	Digest string `json:"digest"`
 	Size   int64  `json:"size"`
+	// Memory is what the machine held when its memory was saved.
+	Memory int64 `json:"memory,omitempty"`
 }
 
 // Snapshot is a saved sandbox that outlives its source and serves as a template.

@@ -34,6 +34,13 @@ type file struct {
 	SHA256 string `json:"sha256"`
 }
 
+func (m manifest) size() (total int64) {
+	for _, f := range m.Files {
+		total += f.Size
+	}
+	return total
+}
+
 // seal syncs and hashes every file in dir, then writes the manifest.
 func seal(ctx context.Context, dir string) (Sealed, error) {
 	entries, err := os.ReadDir(dir)
@@ -60,17 +67,13 @@ func seal(ctx context.Context, dir string) (Sealed, error) {
 	if err := os.WriteFile(path, text, 0o600); err != nil {
 		return Sealed{}, err
 	}
-	sealed := Sealed{Digest: digestOf(text)}
-	for _, f := range m.Files {
-		sealed.Size += f.Size
-	}
-	return sealed, errors.Join(syncPrivately(path), syncDir(dir))
+	return Sealed{Digest: digestOf(text), Size: m.size()}, errors.Join(syncPrivately(path), syncDir(dir))
 }
 
-func verify(ctx context.Context, dir, digest string, wanted func(string) bool) error {
+func verify(ctx context.Context, dir, digest string, wanted func(string) bool) (Sealed, error) {
 	m, err := readManifest(dir, digest)
 	if err != nil {
-		return err
+		return Sealed{}, err
 	}
 	work, ctx := errgroup.WithContext(ctx)
 	for _, want := range m.Files {
@@ -78,7 +81,7 @@ func verify(ctx context.Context, dir, digest string, wanted func(string) bool) e
 			work.Go(func() error { return verifyFile(ctx, dir, want) })
 		}
 	}
-	return work.Wait()
+	return Sealed{Digest: digest, Size: m.size()}, work.Wait()
 }
 
 func readManifest(dir, digest string) (manifest, error) {

@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/size"
@@ -50,13 +52,21 @@ func Open(root string, reserve int64) (*Store, error) {
 
 func (s *Store) path(name string) string { return filepath.Join(s.root, name) }
 
-// CheckSpace returns a fault.NoSpace unless need bytes fit above the reserve.
-func (s *Store) CheckSpace(need int64) error {
+// Free returns the bytes free on the store's disk.
+func (s *Store) Free() (int64, error) {
 	var fs syscall.Statfs_t
 	if err := syscall.Statfs(s.root, &fs); err != nil {
-		return fmt.Errorf("measuring free space: %w", err)
+		return 0, fmt.Errorf("measuring free space: %w", err)
 	}
-	free := int64(fs.Bavail) * fs.Bsize
+	return int64(fs.Bavail) * fs.Bsize, nil
+}
+
+// CheckSpace returns a fault.NoSpace unless need bytes fit above the reserve.
+func (s *Store) CheckSpace(need int64) error {
+	free, err := s.Free()
+	if err != nil {
+		return err
+	}
 	if free-need < s.reserve {
 		return fault.New(fault.NoSpace,
 			"the server's disk is full: it has %s free, needs %s and keeps %s in reserve; delete sandboxes or snapshots, or lower --disk-reserve",
@@ -157,7 +167,7 @@ func (s *Store) Hold(id string) *Held {
 // Verify reads the files that wanted selects, and returns a fault.Damaged that
 // names the first one that differs from when it was sealed. An empty digest
 // trusts the manifest itself.
-func (h *Held) Verify(ctx context.Context, digest string, wanted func(file string) bool) error {
+func (h *Held) Verify(ctx context.Context, digest string, wanted func(file string) bool) (Sealed, error) {
 	return verify(ctx, h.Dir, digest, wanted)
 }
 
@@ -188,17 +198,23 @@ func (s *Store) Remove(id string) error {
 	return s.release(id)
 }
 
+// Listed is a save on disk.
+type Listed struct {
+	ID       string
+	Modified time.Time
+}
+
 // Unheld lists the saves that nobody holds or is still recording. One that a
 // later look at the records does not find is garbage.
-func (s *Store) Unheld() ([]string, error) {
+func (s *Store) Unheld() ([]Listed, error) {
 	entries, err := os.ReadDir(s.root)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var ids []string
+	var found []Listed
 	for _, entry := range entries {
-		if id := entry.Name(); !strings.HasSuffix(id, draftSuffix) && s.holds[id] == 0 {
-			ids = append(ids, id)
+		if info, err := entry.Info(); err == nil && !strings.HasSuffix(entry.Name(), draftSuffix) {
+			found = append(found, Listed{ID: entry.Name(), Modified: info.ModTime()})
 		}
 	}
-	return ids, err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(found, func(l Listed) bool { return s.holds[l.ID] > 0 }), err
 }

@@ -1,0 +1,115 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// InUse is what sandboxes and snapshots still need.
+type InUse struct {
+	// Images are root images, by name.
+	Images map[string]bool
+	// Builds counts, for each runtime build, the running sandboxes, paused
+	// sandboxes and snapshots whose memory needs it.
+	Builds map[string]int
+
+	saves map[string]bool
+}
+
+// InUse returns what must not be collected.
+func (m *Manager) InUse(ctx context.Context) (InUse, error) {
+	u := InUse{Images: map[string]bool{}, Builds: map[string]int{}, saves: map[string]bool{}}
+	// A need passes from a sandbox to its snapshot and on to a new sandbox, so
+	// the sandboxes are looked at both before and after the snapshots.
+	builds := map[string]string{}
+	addSandboxes := func() {
+		m.mu.RLock()
+		defer m.mu.RUnlock()
+		for id, e := range m.entries {
+			s := e.record.Load()
+			u.Images[s.Template.Root.Image], u.saves[s.Save.ID] = true, true
+			builds[id] = s.Save.Build
+			if r := m.running[e]; r != nil {
+				builds[id] = r.machine.Build()
+			}
+		}
+	}
+	addSandboxes()
+	snapshots, err := m.opts.Store.AllSnapshots(ctx)
+	if err != nil {
+		return InUse{}, fmt.Errorf("reading the snapshots: %w", err)
+	}
+	addSandboxes()
+	for _, s := range snapshots {
+		u.Images[s.Template.Root.Image], u.saves[s.Save.ID] = true, true
+		u.Builds[s.Save.Build]++
+	}
+	for _, build := range builds {
+		u.Builds[build]++
+	}
+	for _, image := range m.pool.images() {
+		u.Images[image] = true
+	}
+	delete(u.Images, "")
+	delete(u.Builds, "")
+	return u, nil
+}
+
+// Collect removes the saves, template snapshots and runtime builds that nothing needs.
+func (m *Manager) Collect(ctx context.Context) error {
+	m.applyRetention(ctx)
+	m.pool.collectSeeds()
+	err := m.collectSaves(ctx)
+	u, useErr := m.InUse(ctx)
+	if useErr != nil {
+		return useErr
+	}
+	var builds []string
+	for build := range u.Builds {
+		builds = append(builds, build)
+	}
+	for _, rt := range m.opts.Runtimes {
+		err = errors.Join(err, rt.Collect(ctx, builds))
+	}
+	return err
+}
+
+func (m *Manager) collectSaves(ctx context.Context) error {
+	found, err := m.saves.Unheld()
+	if err != nil || len(found) == 0 {
+		return err
+	}
+	u, err := m.InUse(ctx)
+	if err != nil {
+		return err
+	}
+	for _, save := range found {
+		if !u.saves[save.ID] {
+			m.discard(Save{ID: save.ID})
+		}
+	}
+	return nil
+}
+
+// applyRetention lets go of what has been kept for long enough.
+func (m *Manager) applyRetention(ctx context.Context) {
+	settings := &m.opts.Settings
+	m.pool.clearUnused()
+	m.tidy("forget ended sandboxes", m.opts.Store.ForgetEnded(ctx, time.Now().Add(-settings.EndedRetention)))
+	stale := func(e *entry) bool {
+		s := e.record.Load()
+		return settings.PausedRetention > 0 && s.State == Paused && !s.Drained && time.Since(s.PausedAt) > settings.PausedRetention
+	}
+	for _, e := range m.all() {
+		if stale(e) {
+			_ = m.inTurn(ctx, e, func(ctx context.Context, e *entry) error {
+				if stale(e) {
+					m.tidy("end a sandbox that was paused too long", m.end(ctx, e, EndRetention))
+				}
+				return nil
+			})
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package sandbox
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hutchbox/hutch/internal/fault"
+)
+
+// Fork makes count running copies of a running sandbox from one checkpoint.
+// Each has its own id and tokens, lives for timeout, and fails on its own.
+func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeout time.Duration) ([]Forked, error) {
+	if err := m.begin(); err != nil {
+		return nil, err
+	}
+	defer m.work.Done()
+	var (
+		parent Sandbox
+		d      *draft
+	)
+	err := m.change(ctx, project, id, func(ctx context.Context, e *entry) (err error) {
+		if count < 1 || count > MaxFork {
+			return invalid("count must be from 1 to %d", MaxFork)
+		}
+		if err := m.opts.Settings.checkTimeout(timeout); err != nil {
+			return err
+		}
+		if err := m.rouse(ctx, e); err != nil {
+			return err
+		}
+		if parent = e.sandbox(); parent.State == Paused {
+			return isPaused(fault.Conflict, id)
+		}
+		// The children are running sandboxes, so the checkpoint need not be durable.
+		d, err = m.copyOut(ctx, e, Parts{Memory: true})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer m.closeDraft(d)
+	rt, err := m.runtime(parent.Tier)
+	if err != nil {
+		return nil, err
+	}
+	m.note(ctx, &parent, "fork", "count", strconv.Itoa(count))
+
+	config := parent.Config
+	config.Lifetime.Timeout = timeout
+	r := recipe{runtime: rt, template: config.Template, limits: config.Limits}
+	from := Origin{Dir: d.Dir, Memory: true, Build: d.save.Build}
+	children := make([]Forked, count)
+	var wg sync.WaitGroup
+	for i := range children {
+		wg.Go(func() {
+			child := &children[i]
+			child.Sandbox, child.Err = m.spawn(ctx, project, config, func(shares []Share) (*instance, error) {
+				return m.start(ctx, r, from, shares, d.save.Memory)
+			})
+			if child.Err == nil {
+				m.note(ctx, &child.Sandbox, "create", "parent", id, "template", config.Template.ID, "tier", config.Tier)
+			}
+		})
+	}
+	wg.Wait()
+	return children, nil
+}

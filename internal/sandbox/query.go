@@ -1,0 +1,51 @@
+package sandbox
+
+import (
+	"context"
+	"slices"
+)
+
+// Get returns a sandbox in any state. An ended one is kept for EndedRetention.
+func (m *Manager) Get(ctx context.Context, project, id string) (Sandbox, error) {
+	if e, err := m.owned(project, id); err == nil {
+		return e.sandbox(), nil
+	}
+	return m.opts.Store.Sandbox(ctx, project, id)
+}
+
+// List returns a page of sandboxes and the cursor of the next, if there is one.
+func (m *Manager) List(ctx context.Context, q Query) (page []Sandbox, next string, err error) {
+	if len(q.States) == 0 {
+		q.States = []State{Running, Paused}
+	}
+	return m.opts.Store.Sandboxes(ctx, q)
+}
+
+// CountRunning returns how many of a project's sandboxes are running.
+func (m *Manager) CountRunning(project string) int {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	n := 0
+	for e := range m.running {
+		if e.record.Load().Project == project {
+			n++
+		}
+	}
+	return n
+}
+
+// UsesVolume reports whether a running or paused sandbox mounts the volume.
+func (m *Manager) UsesVolume(volumeID string) bool {
+	return m.any(func(s *Sandbox) bool {
+		return slices.ContainsFunc(s.Mounts, func(mount Mount) bool { return mount.VolumeID == volumeID })
+	})
+}
+
+// UsesTemplate reports whether a running or paused sandbox was made from the template.
+func (m *Manager) UsesTemplate(templateID string) bool {
+	return m.any(func(s *Sandbox) bool { return s.Template.ID == templateID })
+}
+
+func (m *Manager) any(match func(*Sandbox) bool) bool {
+	return slices.ContainsFunc(m.all(), func(e *entry) bool { return match(e.record.Load()) })
+}

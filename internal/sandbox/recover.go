@@ -1,0 +1,94 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// recover matches the records with the machines that are really there. A
+// machine with no record was half made or half removed; a running record with
+// no machine did not outlive the host.
+func (m *Manager) recover(ctx context.Context) error {
+	records, err := m.opts.Store.LiveSandboxes(ctx)
+	if err != nil {
+		return fmt.Errorf("reading the sandboxes: %w", err)
+	}
+	machines := map[string]Machine{}
+	for _, rt := range m.opts.Runtimes {
+		adopted, err := rt.Adopt(ctx)
+		if err != nil {
+			return fmt.Errorf("finding the %s sandboxes that were left running: %w", rt.Tier(), err)
+		}
+		for _, machine := range adopted {
+			machines[machine.ID()] = machine
+		}
+	}
+	for _, s := range records {
+		if _, err := m.runtime(s.Tier); err != nil && s.State == Running {
+			return fmt.Errorf("sandbox %s is still running on the %s tier; add that to --isolation", s.ID, s.Tier)
+		}
+	}
+
+	var work errgroup.Group
+	work.SetLimit(4 * runtime.GOMAXPROCS(0))
+	for _, s := range records {
+		machine := machines[s.Machine]
+		delete(machines, s.Machine)
+		work.Go(func() error { return m.readopt(ctx, s, machine) })
+	}
+	for _, stray := range machines {
+		work.Go(func() error {
+			m.destroyMachine(stray)
+			return nil
+		})
+	}
+	if err := work.Wait(); err != nil {
+		return err
+	}
+	return m.collectSaves(ctx)
+}
+
+// readopt takes up one record. machine is nil if it has none.
+func (m *Manager) readopt(ctx context.Context, s Sandbox, machine Machine) error {
+	e := newEntry(s)
+	handedOn := false
+	defer func() {
+		if !handedOn {
+			e.release()
+		}
+	}()
+	switch {
+	case s.State == Paused:
+		m.publish(e, s, nil)
+		return nil
+	case machine == nil:
+		return m.end(ctx, e, EndCrash)
+	case closed(machine.Done()):
+		defer m.destroyMachine(machine)
+		return m.end(ctx, e, machine.Exit())
+	}
+
+	m.admission.remember(s.Limits.Memory)
+	m.opts.Quotas.Readmit(s.Project, s.ID, s.Limits)
+	in := newInstance(machine, s.Limits.Memory)
+	m.tidy("thaw sandbox "+s.ID, machine.Thaw(ctx))
+	plugErr := in.ask(ctx, answerTimeout, in.plugIn) // on error its watcher takes over
+	r, err := m.attach(ctx, &s, in)
+	if err != nil {
+		m.opts.Log.Error("a sandbox's network policy cannot be enforced any more, so it reaches nothing", "sandbox", s.ID, "error", err)
+		r = newRun(in, nil)
+	}
+	m.publish(e, s, r)
+	m.watch(e, r)
+	if plugErr == nil {
+		// A guest that does not answer delays only its own requests.
+		handedOn = m.background(func(ctx context.Context) {
+			defer e.release()
+			m.reclaim(ctx, e, r)
+		})
+	}
+	return nil
+}

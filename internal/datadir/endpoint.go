@@ -1,11 +1,13 @@
 package datadir
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
@@ -42,18 +44,34 @@ func (d Dir) ReadEndpoint() (Endpoint, error) {
 	return e, err
 }
 
+func (d Dir) serverLock() *flock.Flock { return flock.New(d.Path("serve.lock")) }
+
 // LockServer takes the lock that only one server can hold. It ends with the
 // process, or when unlock is called.
 func (d Dir) LockServer() (unlock func() error, err error) {
-	lock := flock.New(d.Path("serve.lock"))
-	held, err := lock.TryLock()
-	if err != nil {
+	// Serving holds the lock for an instant, and a killed server takes one to go.
+	ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
+	defer cancel()
+	lock := d.serverLock()
+	if _, err := lock.TryLockContext(ctx, 5*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("another hutch server is using %s; stop it, or give this one its own with --data", d)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot lock the data directory: %w", err)
 	}
-	if !held {
-		return nil, fmt.Errorf("another hutch server is using %s; stop it, or give this one its own with --data", d)
-	}
 	return lock.Unlock, nil
+}
+
+// Serving reports whether a server holds the directory now.
+func (d Dir) Serving() bool {
+	lock := d.serverLock()
+	free, err := lock.TryRLock()
+	_ = lock.Unlock()
+	return err == nil && !free
+}
+
+// RemoveEndpoint withdraws what an earlier server published.
+func (d Dir) RemoveEndpoint() error {
+	return os.RemoveAll(d.endpointFile())
 }
 
 func writeJSON(path string, v any) error {

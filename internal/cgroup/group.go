@@ -50,7 +50,7 @@ func (l Limits) backstop() int64 { return l.line() + l.headroom() }
 // guest process costs the host a process, and a thread for each CPU it runs on.
 func (l Limits) hostTasks() int { return 512 + l.Processes*(l.CPUs+3) }
 
-// record is kept in the machine's folder, for its programs and for a later keeper.
+// record is kept in the machine's folder, for a later keeper.
 type record struct {
 	Version int `json:"version"`
 	place

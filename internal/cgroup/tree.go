@@ -4,8 +4,8 @@
 //
 // The server gives each keeper a [Tree] beneath hutch's own cgroup, or in a
 // scope that systemd delegates. The keeper makes a [Group] there for each
-// machine, and the machine's programs [Enter] it themselves. Where the host
-// offers no cgroup, the same calls enforce what they can without one.
+// machine and starts the machine's programs inside it. Where the host offers no
+// cgroup, the same calls enforce what they can without one.
 package cgroup
 
 import (
@@ -145,7 +145,7 @@ func delegateV1(own place, name string, uid, gid int) (place, error) {
 	for controller, dir := range tree.Dirs {
 		err := mkdir(dir)
 		if err == nil {
-			err = handOver(dir, uid, gid)
+			err = errors.Join(handOver(dir, uid, gid), handOver(filepath.Join(dir, "tasks"), uid, gid))
 		}
 		if err != nil {
 			delete(tree.Dirs, controller)

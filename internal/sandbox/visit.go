@@ -114,6 +114,14 @@ func (m *Manager) Lookup(id string) (Sandbox, bool) {
 	return Sandbox{}, false
 }
 
+// Await is Lookup, after waiting out the change of state in progress.
+func (m *Manager) Await(ctx context.Context, id string) (Sandbox, bool) {
+	if e := m.entry(id); e != nil {
+		_ = m.inTurn(ctx, e, func(context.Context, *entry) error { return nil })
+	}
+	return m.Lookup(id)
+}
+
 // FindByAccessToken returns the running or paused sandbox whose token matches.
 func (m *Manager) FindByAccessToken(match func(token string) bool) (Sandbox, bool) {
 	for _, e := range m.all() {

@@ -1,0 +1,194 @@
+package ingress
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding"
+	"encoding/base64"
+	"errors"
+	"hash"
+	"hash/maphash"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/sandbox"
+)
+
+// E2B's tests expect these exact words for an expired URL.
+var (
+	errExpired      = errors.New("signature is already expired")
+	errBadSignature = errors.New("invalid signature")
+	errTooManyTries = errors.New("too many invalid signatures from this address; wait and try again")
+)
+
+func isSigned(r *http.Request) bool {
+	return r.URL.Path == filesPath && r.URL.Query().Has("signature")
+}
+
+// signature is the claim that a signed URL makes: that its sum is
+// SHA-256("<path>:<read|write>:<username>:<token>[:<expiration>]").
+// It is not safe for concurrent use.
+type signature struct {
+	sum []byte
+	// query is the signed parameters, and all that the guest is told.
+	query url.Values
+	// beforeToken is the hash's state up to the token, so that trying a token
+	// costs the same however long the path is.
+	beforeToken []byte
+	afterToken  string
+	hash        hash.Hash
+	scratch     []byte
+}
+
+func parseSignature(r *http.Request, now time.Time) (*signature, error) {
+	query := r.URL.Query()
+	// A plus sign that was not escaped arrives as a space.
+	text, versioned := strings.CutPrefix(strings.ReplaceAll(query.Get("signature"), " ", "+"), "v1_")
+	sum, err := base64.RawStdEncoding.Strict().DecodeString(text)
+	path, user := query.Get("path"), query.Get("username")
+	// With a colon in the user's name, a path could pose as the operation.
+	if !versioned || err != nil || len(sum) != sha256.Size || strings.Contains(user, ":") {
+		return nil, errBadSignature
+	}
+	s := &signature{sum: sum, query: url.Values{}, hash: sha256.New()}
+	if expiration := query.Get("signature_expiration"); expiration != "" {
+		seconds, err := strconv.ParseInt(expiration, 10, 64)
+		if err != nil {
+			return nil, errBadSignature
+		}
+		if seconds < now.Unix() {
+			return nil, errExpired
+		}
+		s.afterToken = ":" + expiration
+	}
+	if path != "" {
+		s.query.Set("path", path)
+	}
+	if user != "" {
+		s.query.Set("username", user)
+	}
+	operation := "write"
+	if r.Method == http.MethodGet || r.Method == http.MethodHead {
+		operation = "read"
+	}
+	s.hash.Write([]byte(path + ":" + operation + ":" + user + ":"))
+	s.beforeToken, err = s.hash.(encoding.BinaryMarshaler).MarshalBinary()
+	return s, err
+}
+
+// madeWith reports, in constant time, whether token made the signature.
+func (s *signature) madeWith(token string) bool {
+	if token == "" || s.hash.(encoding.BinaryUnmarshaler).UnmarshalBinary(s.beforeToken) != nil {
+		return false
+	}
+	s.scratch = append(append(s.scratch[:0], token...), s.afterToken...)
+	s.hash.Write(s.scratch)
+	s.scratch = s.hash.Sum(s.scratch[:0])
+	return subtle.ConstantTimeCompare(s.scratch, s.sum) == 1
+}
+
+// routeSigned serves a signed URL that names no sandbox.
+func (h *handler) routeSigned(w http.ResponseWriter, r *http.Request) {
+	allowAnyOrigin(w.Header())
+	sig, err := parseSignature(r, time.Now())
+	var id string
+	if err == nil {
+		id, err = h.signed.find(r.Context(), sig, r.RemoteAddr)
+	}
+	switch {
+	case errors.Is(err, errTooManyTries):
+		problem{Code: http.StatusTooManyRequests, Message: err.Error(), retryAfter: time.Second}.write(w, r)
+	case err != nil:
+		refuse(w, r, http.StatusUnauthorized, err.Error())
+	default:
+		h.serveDaemon(w, r, target{id: id, port: guestapi.DaemonPort})
+	}
+}
+
+// The searches that find nothing which each client address may cause.
+const (
+	missesPerSecond = 5
+	missBurst       = 50
+)
+
+// signedRouter finds a signature's sandbox by trying every token. Sandboxes that
+// matched lately are tried first, so their URLs stay quick, and work even for
+// a client that has run out of misses.
+type signedRouter struct {
+	sandboxes Sandboxes
+	// searching lets one search run at a time, and guards misses.
+	searching chan struct{}
+	// misses is a fixed table, so that many addresses cost no memory.
+	misses [1024]*rate.Limiter
+	seed   maphash.Seed
+
+	mu     sync.Mutex // guards the fields below
+	recent [64]string
+	next   int
+}
+
+func newSignedRouter(sandboxes Sandboxes) *signedRouter {
+	return &signedRouter{sandboxes: sandboxes, searching: make(chan struct{}, 1), seed: maphash.MakeSeed()}
+}
+
+func (f *signedRouter) find(ctx context.Context, sig *signature, client string) (id string, err error) {
+	if s, ok := f.amongRecent(sig); ok {
+		return s.ID, nil
+	}
+	select {
+	case f.searching <- struct{}{}:
+		defer func() { <-f.searching }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+	misses := f.missesOf(client)
+	if misses.Tokens() < 1 {
+		return "", errTooManyTries
+	}
+	s, ok := f.sandboxes.FindByAccessToken(sig.madeWith)
+	if !ok {
+		misses.Allow()
+		return "", errBadSignature
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.recent[f.next] = s.ID
+	f.next = (f.next + 1) % len(f.recent)
+	return s.ID, nil
+}
+
+func (f *signedRouter) amongRecent(sig *signature) (sandbox.Sandbox, bool) {
+	f.mu.Lock()
+	recent := f.recent
+	f.mu.Unlock()
+	for _, id := range recent {
+		if id == "" {
+			break
+		}
+		if s, ok := f.sandboxes.Lookup(id); ok && sig.madeWith(s.AccessToken) {
+			return s, true
+		}
+	}
+	return sandbox.Sandbox{}, false
+}
+
+// missesOf counts an IPv6 client by its /64, all of which one machine can use.
+func (f *signedRouter) missesOf(client string) *rate.Limiter {
+	remote, _ := netip.ParseAddrPort(client)
+	address := remote.Addr().Unmap()
+	network, _ := address.Prefix(min(address.BitLen(), 64))
+	slot := &f.misses[maphash.Comparable(f.seed, network)%uint64(len(f.misses))]
+	if *slot == nil {
+		*slot = rate.NewLimiter(missesPerSecond, missBurst)
+	}
+	return *slot
+}

@@ -1,0 +1,105 @@
+// Package jail confines the processes that face a guest: its kernel and its
+// file server. Each gets namespaces of its own, an empty root and no privilege.
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/runsc/cmd/sandboxsetup"
+
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+)
+
+// Root is where a jail's root is assembled, between Begin and Enter. Every
+// host has the directory, and nothing that a jail shows lies beneath it.
+const Root = "/sys"
+
+const (
+	keeperFD = 3
+	// spacerFD makes the child's descriptor table grow while it has one thread.
+	// Later, growing it would wait for the host's RCU: over 10 ms.
+	spacerFD = 256
+)
+
+// Command returns a command that runs this program as role, in new namespaces.
+// The child reaches keeper through Keeper, and writes its errors to log.
+func Command(role, id string, keeper, log *os.File) *exec.Cmd {
+	files := make([]*os.File, spacerFD-keeperFD+1)
+	files[0], files[spacerFD-keeperFD] = keeper, log
+	self := []syscall.SysProcIDMap{{Size: 1}}
+	return &exec.Cmd{
+		Path:       "/proc/self/exe",
+		Args:       []string{"hutch-gvisor", role, id},
+		Env:        []string{"GODEBUG=containermaxprocs=0,updatemaxprocs=0,memprofilerate=0", "TZ="},
+		Stderr:     log,
+		ExtraFiles: files,
+		SysProcAttr: &syscall.SysProcAttr{
+			Setsid: true,
+			Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID |
+				unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+			UidMappings: self,
+			GidMappings: self,
+		},
+	}
+}
+
+// Keeper returns the child's end of the connection given to Command.
+func Keeper() (protocol.Conn, error) {
+	_ = unix.Close(spacerFD)
+	return protocol.FileConn(os.NewFile(keeperFD, "keeper"))
+}
+
+// Begin mounts an empty file system at Root.
+func Begin() error {
+	// When the host runs out of memory it should take a sandbox, not hutch.
+	// This fails only if the score is pinned higher already.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0)
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("making mounts private: %w", err)
+	}
+	if err := unix.Mount("jail", Root, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755"); err != nil {
+		return fmt.Errorf("mounting an empty root: %w", err)
+	}
+	return nil
+}
+
+// ShowFile makes one host file visible at the same path in the jail.
+func ShowFile(path string) error {
+	target := filepath.Join(Root, path)
+	err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o444))
+	if err == nil {
+		err = unix.Mount(path, target, "", unix.MS_BIND, "")
+	}
+	if err != nil {
+		return fmt.Errorf("showing %s: %w", path, err)
+	}
+	return nil
+}
+
+// Enter makes Root the read-only root, and drops every capability but keep.
+// Those count only within the process's own user namespace.
+func Enter(keep ...string) error {
+	caps, err := sandboxsetup.ResolveThreadCaps(&specs.LinuxCapabilities{Bounding: keep, Effective: keep, Permitted: keep}, nil)
+	if err != nil {
+		return fmt.Errorf("reading capabilities: %w", err)
+	}
+	if err := unix.Mount("", Root, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
+		return fmt.Errorf("making the root read-only: %w", err)
+	}
+	if err := sandboxsetup.PivotRoot(Root); err != nil {
+		return err
+	}
+	return caps.Apply(nil)
+}
+
+// Probe starts an empty jail, to learn whether this host allows one.
+func Probe() error {
+	return Command("jail", "probe", nil, os.Stderr).Run()
+}

@@ -1,0 +1,197 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/fileserver"
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/sandbox"
+)
+
+// run is the processes and descriptors behind a machine. A machine has a
+// second run only if it is re-wired. An orphan's has only the processes.
+type run struct {
+	kernel, fileServer *process
+	shares             fileserver.Client
+
+	wire, layer        *os.File
+	kernelLog, console *os.File
+	fileServerLog      *os.File
+}
+
+func (r *run) orphan() bool { return r.wire == nil }
+
+func (m *machine) findOrphan(found record) *run {
+	r := &run{}
+	r.kernel, _ = find(found.Kernel, nil)
+	r.fileServer, _ = find(found.FileServer, nil)
+	context.AfterFunc(m.ctx, r.kernel.kill)
+	return r
+}
+
+// launch starts a run from the call's descriptors, and makes it the machine's.
+// The caller holds turn.
+func (m *machine) launch(c *call) (err error) {
+	r := &run{wire: c.files.Take(protocol.HostWire), layer: c.files.Take(protocol.Layer)}
+	// boot is what only the kernel keeps. Its copies here must be closed before
+	// any wait on the kernel, so that the kernel's death ends the wait.
+	boot := protocol.Files{}
+	defer func() {
+		boot.Close()
+		if err != nil {
+			if reason, log := r.stop(); reason == sandbox.EndOutOfMemory {
+				err = fmt.Errorf("the machine ran out of memory as it started (%s)", err.Error())
+			} else {
+				err = fmt.Errorf("%w (%s)", err, log)
+			}
+		}
+	}()
+	if r.wire == nil || r.layer == nil || c.files[protocol.GuestWire] == nil {
+		return errors.New("a machine needs a wire and a writable layer")
+	}
+	for _, log := range []**os.File{&r.kernelLog, &r.fileServerLog, &r.console} {
+		if *log, err = newLog(); err != nil {
+			return err
+		}
+	}
+	spec := m.record.Spec
+	var toKernel, toFileServer protocol.Conn
+	if r.kernel, toKernel, err = m.spawn("kernel", r.kernelLog, spec.Limits.CPUs); err != nil {
+		return err
+	}
+	defer toKernel.Close()
+	if r.fileServer, toFileServer, err = m.spawn("files", r.fileServerLog, min(spec.Limits.CPUs, 4)); err != nil {
+		return err
+	}
+	r.shares = fileserver.Client{Conn: toFileServer}
+	// Until they get their first message, both exit if the keeper dies.
+	err = m.update(func() { m.record.Kernel, m.record.FileServer = r.kernel.identity, r.fileServer.identity })
+	if err != nil {
+		return err
+	}
+	if boot[kernel.Control], err = m.kernel.Listen(); err != nil {
+		delete(boot, kernel.Control)
+		return err
+	}
+	served, err := r.shares.Start(spec.Host)
+	maps.Copy(boot, served)
+	if err != nil {
+		return err
+	}
+	withLayer := kernel.Pick(c.files, protocol.LayerFiles) != nil
+	for _, name := range append([]string{protocol.RootImage, protocol.GuestImage}, protocol.LayerFiles...) {
+		if file := c.files.Take(name); file != nil {
+			boot[name] = file
+		}
+	}
+	message := protocol.Files{protocol.Layer: r.layer, kernel.Console: r.console}
+	maps.Copy(message, boot)
+	if err := toKernel.Send(spec, message); err != nil {
+		return err
+	}
+	boot.Close()
+	if c.Shares != nil {
+		if err := r.share(c); err != nil {
+			return err
+		}
+	}
+	if err := m.kernel.Start(c.files[protocol.GuestWire], kernel.Pick(c.files, protocol.MemoryFiles), withLayer); err != nil {
+		return err
+	}
+	if m.record.Frozen {
+		if err := m.kernel.Pause(); err != nil {
+			return err
+		}
+	}
+	if err := m.update(func() { m.run, m.record.Started = r, true }); err != nil {
+		return err
+	}
+	go m.supervise(r)
+	return nil
+}
+
+// spawn starts one of the machine's two processes.
+func (m *machine) spawn(role string, log *os.File, cpus int) (*process, protocol.Conn, error) {
+	conn, theirs, err := protocol.Pair()
+	if err != nil {
+		return nil, conn, err
+	}
+	defer theirs.Close()
+	cmd := jail.Command(role, m.id, theirs, log)
+	cmd.Env = append(cmd.Env, "GOMAXPROCS="+strconv.Itoa(cpus))
+	if m.keeper.config.Attached {
+		// This follows the calling thread, and no thread of the keeper ends early.
+		cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	}
+	var p *process
+	if err = cmd.Start(); err == nil {
+		p, err = follow(cmd)
+	} else if errors.Is(err, unix.ENOSPC) {
+		err = errors.New("the host allows no more namespaces; raise the user.max_*_namespaces settings")
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, conn, fmt.Errorf("starting the machine's %s process: %w", role, err)
+	}
+	context.AfterFunc(m.ctx, p.kill)
+	return p, conn, nil
+}
+
+// stop ends the processes, frees the rest, and says how the kernel had ended.
+// It may be called again.
+func (r *run) stop() (reason sandbox.EndReason, log string) {
+	r.kernel.kill()
+	r.fileServer.kill()
+	r.kernel.wait()
+	r.fileServer.wait()
+	var words []string
+	if r.kernel != nil {
+		words = append(words, r.kernel.status)
+	}
+	for _, file := range []*os.File{r.kernelLog, r.fileServerLog, r.console} {
+		if text := readLog(file); text != "" {
+			words = append(words, text)
+		}
+	}
+	if r.shares.UnixConn != nil {
+		_ = r.shares.Close()
+	}
+	for _, file := range []*os.File{r.wire, r.layer, r.kernelLog, r.fileServerLog, r.console} {
+		_ = file.Close()
+	}
+	return sandbox.EndCrash, strings.Join(words, "\n")
+}
+
+func (r *run) lendWire() (*os.File, error) {
+	fd, err := unix.FcntlInt(r.wire.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("dup", err)
+	}
+	return os.NewFile(uintptr(fd), "wire"), nil
+}
+
+func (r *run) share(c *call) error {
+	_ = time.Now
+	return errors.New("shares are not served yet")
+}
+
+func (r *run) sample(into *protocol.Sample) error {
+	info, err := r.layer.Stat()
+	if err != nil {
+		return errGone
+	}
+	into.Disk = info.Sys().(*syscall.Stat_t).Blocks * 512
+	return nil
+}

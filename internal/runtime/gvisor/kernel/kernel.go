@@ -1,0 +1,166 @@
+// Package kernel runs gVisor's kernel for one machine, and drives it.
+//
+// It does the work of "runsc boot" for one fixed configuration. The kernel gets
+// all that it uses as descriptors, so it sees no host path.
+package kernel
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/cpuid"
+	"gvisor.dev/gvisor/pkg/fd"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/metric"
+	"gvisor.dev/gvisor/pkg/sentry/hostmm"
+	"gvisor.dev/gvisor/pkg/timing"
+	"gvisor.dev/gvisor/runsc/boot"
+
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+)
+
+// The keeper sends the kernel one protocol.Spec. With it come these
+// descriptors, protocol's RootImage (a file server's socket for the host's
+// root), GuestImage and Layer, and the LayerFiles if they are to be restored.
+const (
+	// Control is a listening socket, for Client.
+	Control = "control"
+	// Shares is a socket to the file server.
+	Shares = "shares"
+	// Console is the guest's standard error.
+	Console = "console"
+)
+
+// Main runs the kernel until the guest's first process exits.
+func Main() error {
+	SilenceLog()
+	keeper, err := jail.Keeper()
+	if err != nil {
+		return err
+	}
+	if err := hostarch.CheckHostPageSize(); err != nil {
+		return err
+	}
+	cpuid.Initialize()
+	var hugePages boot.HostTHP // gVisor does without them if these are unknown
+	hugePages.ShmemEnabled, _ = hostmm.ReadTransparentHugepageEnum("shmem_enabled")
+	hugePages.Defrag, _ = hostmm.ReadTransparentHugepageEnum("defrag")
+	if err := confine(); err != nil {
+		return err
+	}
+
+	var spec protocol.Spec
+	files, err := keeper.Receive(&spec)
+	if err != nil {
+		return fmt.Errorf("waiting for the keeper: %w", err)
+	}
+	_ = keeper.Close()
+	args, err := bootArgs(spec, files)
+	if err != nil {
+		return err
+	}
+	args.HostTHP = hugePages
+	loader, err := boot.New(args)
+	if err != nil {
+		return err
+	}
+	if err := metric.Initialize(); err != nil {
+		return err
+	}
+	loader.StartControlServer()
+	loader.WaitForStartSignal()
+	if err := loader.Run(); err != nil {
+		return err
+	}
+	return fmt.Errorf("hutch-guest ended: %v", loader.WaitExit())
+}
+
+func confine() error {
+	if err := jail.Begin(); err != nil {
+		return err
+	}
+	// systrap reads its own address map, and traces the processes that it makes.
+	if err := jail.ShowFile("/proc/self/maps"); err != nil {
+		return err
+	}
+	return jail.Enter("CAP_SYS_PTRACE")
+}
+
+func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
+	defer files.Close()
+	conf, err := gvisorConfig()
+	if err != nil {
+		return boot.Args{}, err
+	}
+	// gVisor owns the descriptors that it is given, so it gets copies.
+	copyOf := func(file *os.File) int {
+		copied, dupErr := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		if dupErr != nil {
+			err = fmt.Errorf("taking the keeper's descriptors: %w", dupErr)
+		}
+		return copied
+	}
+	args := boot.Args{
+		ID:                Container,
+		Spec:              ociSpec(spec),
+		Conf:              conf,
+		NumCPU:            spec.Limits.CPUs,
+		CPUQuota:          int64(spec.Limits.CPUs) * cpuPeriod,
+		CPUPeriod:         cpuPeriod,
+		TotalMem:          uint64(spec.Limits.Memory),
+		TotalHostMem:      uint64(spec.Limits.Memory),
+		ControllerFD:      copyOf(files[Control]),
+		StdioFDs:          []int{copyOf(os.Stdin), copyOf(os.Stdout), copyOf(files[Console])},
+		GoferMountConfs:   mountConfs(spec),
+		GoferFDs:          []int{copyOf(files[protocol.RootImage]), copyOf(files[protocol.GuestImage]), copyOf(files[Shares])},
+		GoferFilestoreFDs: []int{copyOf(files[protocol.Layer])},
+		StartupTimer:      timing.New("boot", time.Now()),
+
+		Device:           fd.New(-1),
+		PinRingFD:        -1,
+		CPUDMALatencyFD:  -1,
+		DevGoferFD:       -1,
+		ExecFD:           -1,
+		ProcSelfFD:       -1,
+		PodInitConfigFD:  -1,
+		RootfsUpperTarFD: -1,
+	}
+	for _, file := range Pick(files, protocol.LayerFiles) {
+		args.FSRestoreFDs = append(args.FSRestoreFDs, fd.New(copyOf(file)))
+	}
+	if err != nil {
+		return boot.Args{}, err
+	}
+	hostmm.IMAWorkAroundForMemFile(uintptr(args.GoferFilestoreFDs[0]))
+	return args, nil
+}
+
+// cpuPeriod is the scheduling period that the guest's cgroups report, in microseconds.
+const cpuPeriod = 100_000
+
+// Pick returns the named files in order, or nil unless all are there.
+func Pick(files protocol.Files, names []string) []*os.File {
+	var picked []*os.File
+	for _, name := range names {
+		if files[name] == nil {
+			return nil
+		}
+		picked = append(picked, files[name])
+	}
+	return picked
+}
+
+// SilenceLog discards gVisor's own log. A guest can provoke its warnings, and
+// would crowd out a crash report with them.
+func SilenceLog() {
+	log.SetLevel(log.Warning)
+	log.SetTarget(silence{})
+}
+
+type silence struct{}
+
+func (silence) Emit(int, log.Level, time.Time, string, ...any) {}

@@ -1,0 +1,198 @@
+package gvisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+)
+
+// The entries of a keeper's folder, beside a record for each machine. The
+// keeper locks the folder for as long as it lives, and owns only its state.
+const (
+	keeperSocket = "keeper.sock"
+	keeperLog    = "keeper.log"
+	keeperState  = "state"
+)
+
+func keeperDir(live, build string) string { return filepath.Join(live, Tier, build) }
+
+// socketAddr names the keeper's socket through a descriptor of its folder,
+// since an address is limited to about 100 bytes and a path is not.
+func socketAddr(dir *os.File) *net.UnixAddr {
+	return &net.UnixAddr{Net: "unixpacket", Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), keeperSocket)}
+}
+
+func (k *keeper) dial() (protocol.Conn, error) {
+	dir, err := os.Open(k.dir)
+	if err != nil {
+		return protocol.Conn{}, err
+	}
+	defer dir.Close()
+	conn, err := net.DialUnix("unixpacket", nil, socketAddr(dir))
+	return protocol.Conn{UnixConn: conn}, err
+}
+
+func (r *Runtime) useBuild(build string) (*os.File, error) {
+	if !validBuild.MatchString(build) {
+		return nil, fs.ErrNotExist
+	}
+	return lockDir(filepath.Join(r.opts.Data.Runtimes(), build), unix.LOCK_SH)
+}
+
+// launch starts a keeper, unless there is one, and reports whether it did.
+// The socket listens when it returns. The caller holds k.connecting.
+func (k *keeper) launch() (launched bool, err error) {
+	state := filepath.Join(k.dir, keeperState)
+	if err := os.MkdirAll(state, 0o700); err != nil {
+		return false, err
+	}
+	files := make([]*os.File, protocol.LifelineFD+1)
+	defer func() {
+		for _, file := range files {
+			_ = file.Close()
+		}
+	}()
+	if files[protocol.LockFD], err = lockDir(k.dir, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	r := k.runtime
+	if files[protocol.BuildLockFD], err = r.useBuild(k.build); err != nil {
+		return false, fmt.Errorf("%w: %w", errNoBuild, err)
+	}
+	if files[protocol.ProgramFD], err = os.Open(filepath.Join(r.opts.Data.Runtimes(), k.build, runtimeProgram)); err != nil {
+		return false, err
+	}
+	if err := r.account.own(state); err != nil {
+		return false, fmt.Errorf("giving the keeper its folder: %w", err)
+	}
+	if files[protocol.StateFD], err = os.Open(state); err != nil {
+		return false, err
+	}
+	if files[protocol.ListenerFD], err = k.listen(files[protocol.LockFD]); err != nil {
+		return false, err
+	}
+	// A keeper writes here only as it fails.
+	if files[syscall.Stderr], err = os.OpenFile(filepath.Join(k.dir, keeperLog), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		return false, err
+	}
+	_ = k.lifeline.Close()
+	if files[protocol.LifelineFD], k.lifeline, err = os.Pipe(); err != nil {
+		return false, err
+	}
+	config, err := json.Marshal(protocol.Config{Attached: r.opts.Attached})
+	if err != nil {
+		return false, err
+	}
+	// A program just copied is busy while any fork of this process holds it open.
+	for range 100 {
+		cmd := r.account.command(fmt.Sprintf("/proc/self/fd/%d", protocol.ProgramFD), "keeper", string(config))
+		cmd.Stderr, cmd.ExtraFiles = files[syscall.Stderr], files[protocol.ListenerFD:]
+		if err = cmd.Start(); err == nil {
+			go func() { _ = cmd.Wait() }()
+			return true, nil
+		}
+		if !errors.Is(err, unix.ETXTBSY) {
+			break
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return false, fmt.Errorf("cannot start %s in a user namespace (hutch doctor names the fix): %w", runtimeProgram, err)
+}
+
+var errNoBuild = errors.New("the runtime build is missing")
+
+// command runs hutch-gvisor as the account, as root of a new user namespace.
+func (a account) command(program string, args ...string) *exec.Cmd {
+	attr := &syscall.SysProcAttr{
+		Setsid:      true,
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWNET,
+		UidMappings: []syscall.SysProcIDMap{{HostID: a.uid, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: a.gid, Size: 1}},
+	}
+	if a.borrowed {
+		attr.GidMappingsEnableSetgroups = true // to shed root's groups
+		attr.Credential = &syscall.Credential{}
+	}
+	return &exec.Cmd{Path: program, Args: append([]string{runtimeProgram}, args...), Env: []string{}, Dir: "/", SysProcAttr: attr}
+}
+
+// own gives the account a keeper's state. The whole tree changes hands only
+// if it was copied or the account has changed.
+func (a account) own(state string) error {
+	info, err := os.Stat(state)
+	if err != nil || !a.borrowed || int(info.Sys().(*syscall.Stat_t).Uid) == a.uid {
+		return err
+	}
+	root, err := os.OpenRoot(state)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	err = fs.WalkDir(root.FS(), ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || name == "." {
+			return err
+		}
+		return root.Lchown(name, a.uid, a.gid)
+	})
+	if err != nil {
+		return err
+	}
+	return os.Lchown(state, a.uid, a.gid)
+}
+
+func (k *keeper) listen(dir *os.File) (*os.File, error) {
+	_ = os.Remove(filepath.Join(k.dir, keeperSocket))
+	listener, err := net.ListenUnix("unixpacket", socketAddr(dir))
+	if err != nil {
+		return nil, fmt.Errorf("making a socket in %s: %w", k.dir, err)
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	return listener.File()
+}
+
+// lastWords is the start of what a keeper wrote as it failed.
+func (k *keeper) lastWords() string {
+	log, err := os.Open(filepath.Join(k.dir, keeperLog))
+	if err != nil {
+		return ""
+	}
+	defer log.Close()
+	text, _ := io.ReadAll(io.LimitReader(log, 4<<10))
+	return string(text)
+}
+
+// removeOnceGone waits for a keeper with no machines to exit, and removes its
+// folder. If it stays, the next Adopt does.
+func (k *keeper) removeOnceGone() {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	for wait := 200 * time.Microsecond; ctx.Err() == nil; wait = min(2*wait, 20*time.Millisecond) {
+		lock, err := lockDir(k.dir, unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			if err := errors.Join(os.RemoveAll(k.dir), lock.Close()); err != nil {
+				k.runtime.log.Warn("cannot remove a keeper's folder", "error", err)
+			}
+			_ = os.Remove(filepath.Dir(k.dir)) // fails while another build has one
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			return
+		}
+		time.Sleep(wait)
+	}
+}

@@ -1,0 +1,206 @@
+// Package gvisor is the server's side of the gVisor tier.
+//
+// Machines belong to keepers, one for each runtime build, which are separate
+// processes. This package starts them, opens the files that they may use, and
+// calls them. It links nothing of gVisor's kernel.
+package gvisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"sync"
+
+	"github.com/hutchbox/hutch/internal/datadir"
+	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/sandbox"
+)
+
+// Tier is this runtime's name.
+const Tier = "gvisor"
+
+var (
+	errClosed = errors.New("the runtime is closed")
+	validID   = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
+)
+
+// Options are what a Runtime needs.
+type Options struct {
+	Data datadir.Dir
+	// Live is the folder for running machines, which one Runtime uses at a time:
+	// Data.Live() for the server, or a folder under Data.Runs().
+	Live string
+	// Attached ends the machines with this process, even if it is killed.
+	Attached bool
+	Settings Settings
+	Log      *slog.Logger
+}
+
+// Runtime is the gVisor tier.
+type Runtime struct {
+	opts    Options
+	log     *slog.Logger
+	account account
+	build   string
+	// buildLock keeps the current build from being collected.
+	buildLock *os.File
+
+	// ctx ends at Close, which then waits for background.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+
+	mu      sync.Mutex
+	keepers map[string]*keeper
+}
+
+var _ sandbox.Runtime = (*Runtime)(nil)
+
+// Open keeps a copy of the current build, and starts no process.
+func Open(_ context.Context, opts Options) (*Runtime, error) {
+	account, err := opts.Settings.account()
+	if err != nil {
+		return nil, err
+	}
+	programs, err := openPrograms(opts.Settings.Programs)
+	if err != nil {
+		return nil, err
+	}
+	defer programs.close()
+	r := &Runtime{opts: opts, log: cmp.Or(opts.Log, slog.Default()), account: account, keepers: map[string]*keeper{}}
+	if r.build, r.buildLock, err = install(opts.Data, programs); err != nil {
+		return nil, err
+	}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	return r, nil
+}
+
+// Tier implements sandbox.Runtime.
+func (r *Runtime) Tier() string { return Tier }
+
+// Build implements sandbox.Runtime.
+func (r *Runtime) Build() string { return r.build }
+
+// Unenforced implements sandbox.Runtime.
+func (r *Runtime) Unenforced() []string { return nil }
+
+func (r *Runtime) keeper(build string) *keeper {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.keepers[build] == nil {
+		r.keepers[build] = &keeper{runtime: r, build: build, dir: keeperDir(r.opts.Live, build), machines: map[string]*machine{}}
+	}
+	return r.keepers[build]
+}
+
+// spawn runs f in the background, unless the runtime is closed.
+func (r *Runtime) spawn(f func()) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ctx.Err() != nil {
+		return false
+	}
+	r.background.Go(f)
+	return true
+}
+
+// Start implements sandbox.Runtime.
+func (r *Runtime) Start(ctx context.Context, spec sandbox.MachineSpec) (sandbox.Machine, error) {
+	if err := checkSpec(spec); err != nil {
+		return nil, err
+	}
+	files, err := openSave(spec.From)
+	if err != nil {
+		return nil, err
+	}
+	defer files.Close()
+	build := r.build
+	if spec.From.Memory && spec.From.Build != r.build {
+		build = spec.From.Build
+		lock, err := r.useBuild(build)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%w: runtime build %s, which saved it, has been retired", sandbox.ErrMemoryUnusable, build)
+		} else if err != nil {
+			return nil, err
+		}
+		defer lock.Close()
+	}
+	m, err := r.keeper(build).start(ctx, spec, files)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func checkSpec(spec sandbox.MachineSpec) error {
+	switch root, limits := spec.Root, spec.Limits; {
+	case !validID.MatchString(spec.ID):
+		return fmt.Errorf("%q is not a machine id", spec.ID)
+	case root.Host == (root.Image != ""):
+		return errors.New("a machine's root is either an image or the host")
+	case !root.Host && !filepath.IsLocal(root.Image):
+		return fmt.Errorf("%q is not the name of an image", root.Image)
+	case limits.CPUs < 1 || limits.Memory < 1 || limits.Disk < 1:
+		return fault.New(fault.Invalid, "a sandbox needs CPUs, memory and disk above zero")
+	}
+	return nil
+}
+
+// Adopt implements sandbox.Runtime.
+func (r *Runtime) Adopt(ctx context.Context) ([]sandbox.Machine, error) {
+	entries, err := os.ReadDir(filepath.Join(r.opts.Live, Tier))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var all []sandbox.Machine
+	for _, entry := range entries {
+		if !validBuild.MatchString(entry.Name()) {
+			continue
+		}
+		machines, err := r.keeper(entry.Name()).adopt(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("finding the machines of runtime build %s: %w", entry.Name(), err)
+		}
+		all = append(all, machines...)
+	}
+	return all, nil
+}
+
+// Collect implements sandbox.Runtime.
+func (r *Runtime) Collect(_ context.Context, keep []string) error {
+	builds, err := Builds(r.opts.Data)
+	for _, build := range builds {
+		if build.InUse || slices.Contains(keep, build.ID) {
+			continue
+		}
+		if retireErr := Retire(r.opts.Data, build.ID); fault.KindOf(retireErr) == fault.Internal {
+			err = errors.Join(err, retireErr)
+		}
+	}
+	return errors.Join(err, sweepScratch(r.opts.Data))
+}
+
+// Close implements sandbox.Runtime. If the runtime is attached, it ends the machines.
+func (r *Runtime) Close() error {
+	r.mu.Lock()
+	closed := r.ctx.Err() != nil
+	r.cancel()
+	keepers := slices.Collect(maps.Values(r.keepers))
+	r.mu.Unlock()
+	if closed {
+		return nil
+	}
+	for _, k := range keepers {
+		k.close()
+	}
+	r.background.Wait()
+	return r.buildLock.Close()
+}

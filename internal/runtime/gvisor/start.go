@@ -1,0 +1,142 @@
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/sandbox"
+)
+
+// wireBuffer is what each end of a wire may have in flight.
+const wireBuffer = 4 << 20
+
+// start makes a machine. files holds what it restores, and is added to.
+func (k *keeper) start(ctx context.Context, spec sandbox.MachineSpec, files protocol.Files) (*machine, error) {
+	m := newMachine(k, spec.ID, record{Format: recordFormat, Root: spec.Root, Limits: spec.Limits, Shares: recordShares(spec.Shares)})
+	k.mu.Lock()
+	taken := k.machines[m.id] != nil
+	if !taken {
+		k.machines[m.id] = m
+	}
+	k.mu.Unlock()
+	if taken {
+		return nil, fmt.Errorf("machine %s already exists", m.id)
+	}
+	_, err := k.connect()
+	if err != nil {
+		return nil, errors.Join(noSpace(err), k.forget(m))
+	}
+	if err = m.record.write(k.dir, m.id); err == nil {
+		err = m.boot(ctx, protocol.Start, files)
+	}
+	if err != nil {
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		if err := m.Destroy(cleanup); err != nil {
+			k.runtime.log.Error("cannot remove a half-made machine; the next start will", "machine", m.id, "error", err)
+		}
+		return nil, noSpace(err)
+	}
+	m.started.Store(true)
+	return m, nil
+}
+
+// rewire has the keeper move an orphan into a new kernel. For any other
+// machine it does nothing.
+func (m *machine) rewire(ctx context.Context) error {
+	m.changing.Lock()
+	defer m.changing.Unlock()
+	if m.Exit() != "" {
+		return nil
+	}
+	files := protocol.Files{}
+	defer files.Close()
+	for _, name := range slices.Concat(protocol.MemoryFiles, protocol.LayerFiles) {
+		file, err := unnamedFile(m.keeper.dir)
+		if err != nil {
+			return noSpace(err)
+		}
+		files[name] = file
+	}
+	return noSpace(m.boot(ctx, protocol.Rewire, files))
+}
+
+// boot adds to files all else that a kernel needs, and makes the call.
+func (m *machine) boot(ctx context.Context, op protocol.Op, files protocol.Files) error {
+	r, root := m.keeper.runtime, m.record.Root
+	request := protocol.Request{Op: op, Spec: protocol.Spec{Limits: m.record.Limits, Host: root.Host}}
+	if !root.Host {
+		image, err := os.Open(filepath.Join(r.opts.Data.Images(), root.Image))
+		if errors.Is(err, fs.ErrNotExist) {
+			return fault.New(fault.Damaged, "the root image %s is missing from the data directory; restore it, or build the template again", root.Image)
+		} else if err != nil {
+			return err
+		}
+		files[protocol.RootImage] = image
+	}
+	guest, err := os.Open(filepath.Join(r.opts.Data.Runtimes(), m.keeper.build, guestImage))
+	if err != nil {
+		return err
+	}
+	files[protocol.GuestImage] = guest
+	layer, err := unnamedFile(m.keeper.dir)
+	if err != nil {
+		return err
+	}
+	files[protocol.Layer] = layer
+	if err := addWire(files); err != nil {
+		return err
+	}
+	if len(m.record.Shares) > 0 {
+		if err := r.openShares(m.record.Shares, &request, files); err != nil {
+			return err
+		}
+	}
+	_, lent, err := m.ask(ctx, request, files)
+	lent.Close()
+	return err
+}
+
+// unnamedFile makes a file in dir that goes when its last descriptor does.
+func unnamedFile(dir string) (*os.File, error) {
+	file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+	if !errors.Is(err, unix.EOPNOTSUPP) {
+		return file, err
+	}
+	if file, err = os.CreateTemp(dir, "unnamed"); err == nil {
+		_ = os.Remove(file.Name()) // at worst it goes with the keeper's folder
+	}
+	return file, err
+}
+
+// addWire makes the wire here and not in the keeper, since only root may give
+// it buffers above the host's limit.
+func addWire(files protocol.Files) error {
+	host, guest, err := protocol.SocketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return err
+	}
+	files[protocol.HostWire], files[protocol.GuestWire] = host, guest
+	for _, end := range []*os.File{host, guest} {
+		fd := int(end.Fd())
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, wireBuffer) != nil {
+			err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, wireBuffer))
+		}
+	}
+	return err
+}
+
+func (r *Runtime) openShares(shares []recordShare, request *protocol.Request, files protocol.Files) error {
+	request.Shares = []byte("[]")
+	return nil
+}

@@ -20,7 +20,7 @@ serve: build
 
 test: build
 	@scripts/need mmdebstrap ip node npm git curl
-	go run ./test/harness/prepare
+	go run ./test/fixture/prepare
 	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=20m $(ARGS) ./...
 
 # Groups of rows go in ARGS: make bench ARGS='create pause'
@@ -32,7 +32,7 @@ lint: $(GOLANGCI)
 	$(GOLANGCI) run ./...
 	go vet ./...
 	@scripts/need node npm
-	go run ./test/harness/prepare -modules
+	go run ./test/fixture/prepare -modules
 	npm run --silent lint
 
 generate:

@@ -69,6 +69,8 @@ type Gateway interface {
 	CA() []byte
 	// Check returns a fault.Invalid if the gateway cannot enforce spec.
 	Check(ctx context.Context, project string, spec netpolicy.Spec) error
+	// Env returns the variables that hold the sandbox's placeholders for secrets.
+	Env(sandboxID string, spec netpolicy.Spec) map[string]string
 	// Open starts deciding for one run of one sandbox.
 	Open(ctx context.Context, project, sandboxID string, spec netpolicy.Spec) (Egress, error)
 }

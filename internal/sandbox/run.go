@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -89,7 +90,9 @@ func (m *Manager) finish(r *run) {
 
 // claim tells the guest who it is.
 func (m *Manager) claim(ctx context.Context, s *Sandbox, r *run) error {
-	claim := guestapi.Claim{SandboxID: s.ID, TemplateID: s.Template.ID, Env: s.Env}
+	claim := guestapi.Claim{SandboxID: s.ID, TemplateID: s.Template.ID, Env: map[string]string{}}
+	maps.Copy(claim.Env, s.Env)
+	maps.Copy(claim.Env, m.opts.Gateway.Env(s.ID, s.Egress))
 	for _, mount := range s.Mounts {
 		claim.Mounts = append(claim.Mounts, guestapi.Mount{Share: shareName(mount), Path: mount.Path})
 	}

@@ -15,8 +15,8 @@ import (
 func main() {
 	var err error
 	switch args := os.Args[1:]; {
-	case len(args) == 2 && args[0] == "keeper":
-		err = keeper.Main(args[1])
+	case len(args) == 1 && args[0] == "keeper":
+		err = keeper.Main()
 	case len(args) == 2 && args[0] == "kernel":
 		err = kernel.Main()
 	case len(args) == 2 && args[0] == "files":

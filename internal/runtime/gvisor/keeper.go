@@ -26,9 +26,11 @@ type keeper struct {
 	dir     string
 
 	// connecting is held while the keeper is being reached or let go, and
-	// guards lifeline. It is taken before mu.
+	// guards lifeline and reaped. It is taken before mu.
 	connecting sync.Mutex
 	lifeline   *os.File
+	// reaped is closed when the last keeper that this process started is gone.
+	reaped chan struct{}
 
 	mu       sync.Mutex
 	watch    *watch

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutchbox/hutch/internal/cgroup"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
 )
 
@@ -94,17 +95,19 @@ func (k *keeper) launch() (launched bool, err error) {
 	if files[protocol.LifelineFD], k.lifeline, err = os.Pipe(); err != nil {
 		return false, err
 	}
-	config, err := json.Marshal(protocol.Config{Attached: r.opts.Attached})
-	if err != nil {
-		return false, err
-	}
 	// A program just copied is busy while any fork of this process holds it open.
 	for range 100 {
-		cmd := r.account.command(fmt.Sprintf("/proc/self/fd/%d", protocol.ProgramFD), "keeper", string(config))
+		cmd := r.account.command(fmt.Sprintf("/proc/self/fd/%d", protocol.ProgramFD), "keeper")
 		cmd.Stderr, cmd.ExtraFiles = files[syscall.Stderr], files[protocol.ListenerFD:]
 		if err = cmd.Start(); err == nil {
-			go func() { _ = cmd.Wait() }()
-			return true, nil
+			tree := cgroup.Delegate(r.ctx, cmd.Process.Pid, r.account.uid, r.account.gid)
+			r.unenforced.Store(&tree.Unenforced)
+			k.reaped = make(chan struct{})
+			go func(reaped chan struct{}) {
+				_ = cmd.Wait()
+				close(reaped)
+			}(k.reaped)
+			return true, json.NewEncoder(k.lifeline).Encode(protocol.Config{Attached: r.opts.Attached, Cgroup: tree})
 		}
 		if !errors.Is(err, unix.ETXTBSY) {
 			break
@@ -189,6 +192,10 @@ func (k *keeper) removeOnceGone() {
 				k.runtime.log.Warn("cannot remove a keeper's folder", "error", err)
 			}
 			_ = os.Remove(filepath.Dir(k.dir)) // fails while another build has one
+			if k.reaped != nil {
+				<-k.reaped
+			}
+			cgroup.Sweep()
 		}
 		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return

@@ -18,7 +18,9 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/hutchbox/hutch/internal/cgroup"
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/sandbox"
@@ -51,7 +53,8 @@ type Runtime struct {
 	account account
 	build   string
 	// buildLock keeps the current build from being collected.
-	buildLock *os.File
+	buildLock  *os.File
+	unenforced atomic.Pointer[[]string]
 
 	// ctx ends at Close, which then waits for background.
 	ctx        context.Context
@@ -90,7 +93,12 @@ func (r *Runtime) Tier() string { return Tier }
 func (r *Runtime) Build() string { return r.build }
 
 // Unenforced implements sandbox.Runtime.
-func (r *Runtime) Unenforced() []string { return nil }
+func (r *Runtime) Unenforced() []string {
+	if r.unenforced.Load() == nil {
+		r.unenforced.CompareAndSwap(nil, new(cgroup.Check()))
+	}
+	return *r.unenforced.Load()
+}
 
 func (r *Runtime) keeper(build string) *keeper {
 	r.mu.Lock()
@@ -148,8 +156,8 @@ func checkSpec(spec sandbox.MachineSpec) error {
 		return errors.New("a machine's root is either an image or the host")
 	case !root.Host && !filepath.IsLocal(root.Image):
 		return fmt.Errorf("%q is not the name of an image", root.Image)
-	case limits.CPUs < 1 || limits.Memory < 1 || limits.Disk < 1:
-		return fault.New(fault.Invalid, "a sandbox needs CPUs, memory and disk above zero")
+	case limits.CPUs < 1 || limits.Memory < 1 || limits.Disk < 1 || limits.Processes < 1:
+		return fault.New(fault.Invalid, "a sandbox needs CPUs, memory, disk and processes above zero")
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ const (
 	// checkpoint, which every later build must go on reading.
 	saveFormat = 1
 	// contentsName is written last, once the other files are known to be whole.
-	contentsName = "gvisor.json"
+	contentsName = sandbox.FilesPrefix + ".json"
 )
 
 // contents describes a save.

@@ -42,14 +42,15 @@ type keeper struct {
 }
 
 // Main runs a keeper until it has no running machine and no caller.
-func Main(config string) error {
+func Main() error {
 	kernel.SilenceLog()
 	k := &keeper{
 		idle:     make(chan struct{}, 1),
 		machines: map[string]*machine{},
 		watchers: map[protocol.Conn]struct{}{},
 	}
-	if err := json.Unmarshal([]byte(config), &k.config); err != nil {
+	lifeline := os.NewFile(protocol.LifelineFD, "lifeline")
+	if err := json.NewDecoder(lifeline).Decode(&k.config); err != nil {
 		return fmt.Errorf("reading the configuration: %w", err)
 	}
 	listener, err := inherit()
@@ -65,7 +66,7 @@ func Main(config string) error {
 	released := make(chan struct{})
 	if k.config.Attached {
 		go func() {
-			_, _ = io.Copy(io.Discard, os.NewFile(protocol.LifelineFD, "lifeline"))
+			_, _ = io.Copy(io.Discard, lifeline)
 			close(released)
 		}()
 	}

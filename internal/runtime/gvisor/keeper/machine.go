@@ -65,9 +65,9 @@ func (m *machine) create(c *call) error {
 	if err := os.Mkdir(m.id, 0o700); err != nil {
 		return err
 	}
-	m.mu.Lock()
-	m.record = record{Place: m.keeper.place, Spec: c.Spec}
-	m.mu.Unlock()
+	if err := m.update(func() { m.record = record{Place: m.keeper.place, Spec: c.Spec} }); err != nil {
+		return err
+	}
 	return m.launch(c)
 }
 

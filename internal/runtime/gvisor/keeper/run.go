@@ -8,11 +8,13 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutchbox/hutch/internal/cgroup"
+	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/fileserver"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
@@ -21,10 +23,13 @@ import (
 )
 
 // run is the processes and descriptors behind a machine. A machine has a
-// second run only if it is re-wired. An orphan's has only the processes.
+// second run only if it is re-wired. An orphan's has only the processes and
+// their cgroup.
 type run struct {
 	kernel, fileServer *process
 	shares             fileserver.Client
+	group              *cgroup.Group
+	stopGuard          func()
 
 	wire, layer        *os.File
 	kernelLog, console *os.File
@@ -37,8 +42,31 @@ func (m *machine) findOrphan(found record) *run {
 	r := &run{}
 	r.kernel, _ = find(found.Kernel, nil)
 	r.fileServer, _ = find(found.FileServer, nil)
+	r.group, _ = cgroup.Load(m.id)
 	context.AfterFunc(m.ctx, r.kernel.kill)
+	if r.kernel != nil && r.group != nil {
+		m.guard(r)
+	}
 	return r
+}
+
+// guard starts to watch the run's memory.
+func (m *machine) guard(r *run) {
+	r.group.Track(r.kernel.Pid)
+	r.stopGuard = sync.OnceFunc(r.group.Guard(cgroup.Guest{
+		Kill: r.kernel.kill,
+		Warn: func() error {
+			if !m.turn.TryLock() {
+				return errors.New("the machine is busy")
+			}
+			frozen := m.record.Frozen
+			m.turn.Unlock()
+			if frozen {
+				return errors.New("the machine is frozen")
+			}
+			return m.kernel.Signal(guestapi.MemorySignal)
+		},
+	}))
 }
 
 // launch starts a run from the call's descriptors, and makes it the machine's.
@@ -67,12 +95,16 @@ func (m *machine) launch(c *call) (err error) {
 		}
 	}
 	spec := m.record.Spec
+	limits := cgroup.Limits{CPUs: spec.Limits.CPUs, Memory: spec.Limits.Memory, Processes: spec.Limits.Processes}
+	if r.group, err = m.keeper.config.Cgroup.Create(m.id, m.id, limits); err != nil {
+		return err
+	}
 	var toKernel, toFileServer protocol.Conn
-	if r.kernel, toKernel, err = m.spawn("kernel", r.kernelLog, spec.Limits.CPUs); err != nil {
+	if r.kernel, toKernel, err = m.spawn(r.group, "kernel", r.kernelLog, spec.Limits.CPUs); err != nil {
 		return err
 	}
 	defer toKernel.Close()
-	if r.fileServer, toFileServer, err = m.spawn("files", r.fileServerLog, min(spec.Limits.CPUs, 4)); err != nil {
+	if r.fileServer, toFileServer, err = m.spawn(r.group, "files", r.fileServerLog, min(spec.Limits.CPUs, 4)); err != nil {
 		return err
 	}
 	r.shares = fileserver.Client{Conn: toFileServer}
@@ -118,12 +150,13 @@ func (m *machine) launch(c *call) (err error) {
 	if err := m.update(func() { m.run, m.record.Started = r, true }); err != nil {
 		return err
 	}
+	m.guard(r)
 	go m.supervise(r)
 	return nil
 }
 
 // spawn starts one of the machine's two processes.
-func (m *machine) spawn(role string, log *os.File, cpus int) (*process, protocol.Conn, error) {
+func (m *machine) spawn(group *cgroup.Group, role string, log *os.File, cpus int) (*process, protocol.Conn, error) {
 	conn, theirs, err := protocol.Pair()
 	if err != nil {
 		return nil, conn, err
@@ -136,7 +169,7 @@ func (m *machine) spawn(role string, log *os.File, cpus int) (*process, protocol
 		cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	}
 	var p *process
-	if err = cmd.Start(); err == nil {
+	if err = group.Start(cmd); err == nil {
 		p, err = follow(cmd)
 	} else if errors.Is(err, unix.ENOSPC) {
 		err = errors.New("the host allows no more namespaces; raise the user.max_*_namespaces settings")
@@ -152,11 +185,26 @@ func (m *machine) spawn(role string, log *os.File, cpus int) (*process, protocol
 // stop ends the processes, frees the rest, and says how the kernel had ended.
 // It may be called again.
 func (r *run) stop() (reason sandbox.EndReason, log string) {
+	if r.stopGuard != nil {
+		r.stopGuard()
+	}
 	r.kernel.kill()
 	r.fileServer.kill()
 	r.kernel.wait()
 	r.fileServer.wait()
 	var words []string
+	reason = sandbox.EndCrash
+	if r.group != nil {
+		if r.group.OutOfMemory() {
+			reason = sandbox.EndOutOfMemory
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		defer cancel()
+		// What cannot be removed now goes with the keeper's whole tree.
+		if err := r.group.Remove(ctx); err != nil {
+			words = append(words, err.Error())
+		}
+	}
 	if r.kernel != nil {
 		words = append(words, r.kernel.status)
 	}
@@ -171,7 +219,7 @@ func (r *run) stop() (reason sandbox.EndReason, log string) {
 	for _, file := range []*os.File{r.wire, r.layer, r.kernelLog, r.fileServerLog, r.console} {
 		_ = file.Close()
 	}
-	return sandbox.EndCrash, strings.Join(words, "\n")
+	return reason, strings.Join(words, "\n")
 }
 
 func (r *run) lendWire() (*os.File, error) {
@@ -183,7 +231,6 @@ func (r *run) lendWire() (*os.File, error) {
 }
 
 func (r *run) share(c *call) error {
-	_ = time.Now
 	return errors.New("shares are not served yet")
 }
 
@@ -192,6 +239,7 @@ func (r *run) sample(into *protocol.Sample) error {
 	if err != nil {
 		return errGone
 	}
-	into.Disk = info.Sys().(*syscall.Stat_t).Blocks * 512
-	return nil
+	usage, err := r.group.Usage()
+	*into = protocol.Sample{CPU: int64(usage.CPU), Memory: usage.Memory, Cache: usage.Cache, Disk: info.Sys().(*syscall.Stat_t).Blocks * 512}
+	return err
 }

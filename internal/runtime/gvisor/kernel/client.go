@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 
 	"gvisor.dev/gvisor/pkg/control/client"
 	"gvisor.dev/gvisor/pkg/control/server"
@@ -79,6 +80,11 @@ func (c Client) Pause() error { return c.Call(sentryapi.ContMgrPause, nil, nil) 
 
 // Resume undoes one Pause.
 func (c Client) Resume() error { return c.Call(sentryapi.ContMgrResume, nil, nil) }
+
+// Signal sends a signal to the guest's first process.
+func (c Client) Signal(signal syscall.Signal) error {
+	return c.Call(sentryapi.ContMgrSignal, &sentryapi.SignalArgs{CID: Container, Signo: int32(signal), Mode: sentryapi.DeliverToProcess}, nil)
+}
 
 // save has the kernel write the layer apart from its memory. The layer's pages
 // are written once: they restore alone, and the memory needs them.

@@ -11,13 +11,14 @@ package protocol
 import (
 	"encoding/json"
 
+	"github.com/hutchbox/hutch/internal/cgroup"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
 // Version rises with each addition, so that a server can tell what a keeper knows.
 const Version = 1
 
-// A keeper is started as "hutch-gvisor keeper CONFIG", with these descriptors.
+// A keeper is started as "hutch-gvisor keeper", with these descriptors.
 const (
 	// ListenerFD is its listening socket.
 	ListenerFD = 3 + iota
@@ -29,16 +30,17 @@ const (
 	BuildLockFD
 	// ProgramFD is its own executable.
 	ProgramFD
-	// LifelineFD is a pipe that its starter holds open. See Config.Attached.
+	// LifelineFD is a pipe on which its starter writes a Config, and which the
+	// starter then holds open.
 	LifelineFD
 )
 
-// Config is a keeper's argument, in JSON.
+// Config sets up a keeper. One whose starter dies before sending it exits.
 type Config struct {
 	// Attached ends the machines and the keeper when the lifeline closes.
 	Attached bool `json:"attached,omitempty"`
 	// Cgroup says where the machines' cgroups go.
-	Cgroup json.RawMessage `json:"cgroup,omitempty"`
+	Cgroup cgroup.Tree `json:"cgroup"`
 }
 
 // Op is what a Request asks for.

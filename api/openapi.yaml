@@ -646,7 +646,7 @@ components:
     RollbackOptions:
       type: object
       required: [snapshotID]
-      properties: {snapshotID: {type: string}}
+      properties: {snapshotID: {type: string}, memory: *memory}
     Metric:
       type: object
       required: [timestamp, timestampUnix, cpuCount, cpuUsedPct, memUsed, memTotal, memCache, diskUsed, diskTotal]
@@ -775,14 +775,13 @@ components:
       required: [name, status]
       properties:
         name: {type: string}
-        description: {type: string}
-        status: {type: string, description: "`ready`, `building`, `absent` or `unavailable`"}
+        status: {type: string, description: "`ready`, `outdated` (usable), `building`, `not built` or `failed`"}
         reason: {type: string, description: Why it is not ready}
         sizeBytes: *int64
         builtAt: *time
     PullProgress:
       type: object
-      properties: {message: {type: string}, done: {type: boolean}, error: {type: string}}
+      properties: {message: {type: string}, percent: {type: integer}, done: {type: boolean}, error: {type: string}}
 
     NewSecret:
       type: object

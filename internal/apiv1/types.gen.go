@@ -370,6 +370,7 @@ type PullProgress struct {
 	Done    bool   `json:"done,omitempty,omitzero"`
 	Error   string `json:"error,omitempty,omitzero"`
 	Message string `json:"message,omitempty,omitzero"`
+	Percent int    `json:"percent,omitempty,omitzero"`
 }
 
 // Quota Zero or absent means no limit. The first three count running sandboxes.
@@ -407,6 +408,8 @@ type RefreshOptions struct {
 
 // RollbackOptions defines model for RollbackOptions.
 type RollbackOptions struct {
+	// Memory False keeps files only, so that the sandbox boots afresh
+	Memory     *bool  `json:"memory,omitempty"`
 	SnapshotID string `json:"snapshotID"`
 }
 
@@ -506,15 +509,14 @@ type Snapshot struct {
 
 // Template defines model for Template.
 type Template struct {
-	BuiltAt     time.Time `json:"builtAt,omitempty,omitzero"`
-	Description string    `json:"description,omitempty,omitzero"`
-	Name        string    `json:"name"`
+	BuiltAt time.Time `json:"builtAt,omitempty,omitzero"`
+	Name    string    `json:"name"`
 
 	// Reason Why it is not ready
 	Reason    string `json:"reason,omitempty,omitzero"`
 	SizeBytes int64  `json:"sizeBytes,omitempty,omitzero"`
 
-	// Status `ready`, `building`, `absent` or `unavailable`
+	// Status `ready`, `outdated` (usable), `building`, `not built` or `failed`
 	Status string `json:"status"`
 }
 

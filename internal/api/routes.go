@@ -1,0 +1,96 @@
+package api
+
+import (
+	"time"
+
+	"github.com/hutchbox/hutch/internal/auth"
+)
+
+// access is the least that a route needs of a key.
+type access string
+
+const (
+	anyone   access = "anyone"
+	read            = access(auth.Read)
+	use             = access(auth.Use)
+	admin           = access(auth.Admin)
+	operator access = "operator"
+)
+
+func (a access) met(k auth.Key) bool {
+	if a == operator {
+		return k.Operator
+	}
+	return k.Role.Allows(auth.Role(a))
+}
+
+type handler func(*call) (reply, error)
+
+type route struct {
+	method, path string
+	need         access
+	handle       handler
+}
+
+// E2B's timeouts for a request that gives none.
+const (
+	shortTimeout = 15 * time.Second
+	longTimeout  = 300 * time.Second
+)
+
+func (s *server) routes() []route {
+	return []route{
+		{"GET", "/health", anyone, s.health},
+
+		{"POST", "/v2/sandboxes", use, s.idempotent(s.createSandbox(longTimeout))},
+		{"POST", "/sandboxes", use, s.idempotent(s.createSandbox(shortTimeout))},
+		{"GET", "/v2/sandboxes", read, s.listSandboxes("running", "paused")},
+		{"GET", "/sandboxes", read, s.listRunning},
+		{"GET", "/sandboxes/{sandboxID}", read, s.getSandbox},
+		{"DELETE", "/sandboxes/{sandboxID}", use, s.kill},
+		{"POST", "/v2/sandboxes/{sandboxID}/connect", use, s.connect},
+		{"POST", "/sandboxes/{sandboxID}/connect", use, s.connect},
+		{"POST", "/sandboxes/{sandboxID}/resume", use, s.resume},
+		{"POST", "/sandboxes/{sandboxID}/timeout", use, s.setTimeout},
+		{"POST", "/sandboxes/{sandboxID}/refreshes", use, s.refresh},
+		{"POST", "/sandboxes/{sandboxID}/pause", use, s.pause},
+		{"POST", "/sandboxes/{sandboxID}/fork", use, s.idempotent(s.fork)},
+		{"PUT", "/sandboxes/{sandboxID}/network", use, s.updateNetwork},
+		{"GET", "/sandboxes/{sandboxID}/metrics", read, s.metrics},
+		{"GET", "/sandboxes/{sandboxID}/logs", read, s.logsV1},
+		{"GET", "/v2/sandboxes/{sandboxID}/logs", read, s.logs},
+		{"GET", "/hutch/v1/sandboxes", read, s.listSandboxes("running", "paused", "ended")},
+
+		{"POST", "/sandboxes/{sandboxID}/snapshots", use, s.idempotent(s.createSnapshot)},
+		{"GET", "/snapshots", read, s.listSnapshots},
+		{"POST", "/hutch/v1/sandboxes/{sandboxID}/rollback", use, s.rollback},
+		{"DELETE", "/templates/{templateID}", use, s.deleteTemplate},
+		{"GET", "/hutch/v1/templates", read, s.listTemplates},
+		{"POST", "/hutch/v1/templates/{templateID}/pull", use, s.pullTemplate},
+
+		{"POST", "/secrets", use, s.createSecret},
+		{"GET", "/secrets", read, s.listSecrets},
+		{"GET", "/secrets/{secret}", read, s.getSecret},
+		{"POST", "/secrets/{secret}", use, s.updateSecret},
+		{"DELETE", "/secrets/{secret}", use, s.deleteSecret},
+
+		{"GET", "/hutch/v1/audit", read, s.readAudit},
+		{"GET", "/hutch/v1/usage", read, s.exportUsage},
+
+		{"GET", "/hutch/v1/whoami", read, s.whoAmI},
+		{"POST", "/hutch/v1/keys", admin, s.createKey},
+		{"GET", "/hutch/v1/keys", admin, s.listKeys},
+		{"DELETE", "/hutch/v1/keys/{keyID}", admin, s.revokeKey},
+		{"POST", "/hutch/v1/projects", operator, s.createProject},
+		{"GET", "/hutch/v1/projects", read, s.listProjects},
+		{"DELETE", "/hutch/v1/projects/{project}", operator, s.deleteProject},
+		{"GET", "/hutch/v1/projects/{project}/quota", read, s.getQuota},
+		{"PUT", "/hutch/v1/projects/{project}/quota", operator, s.setQuota},
+
+		{"POST", "/hutch/v1/drain", operator, s.drain},
+		{"GET", "/hutch/v1/disk", operator, s.diskUse},
+		{"POST", "/hutch/v1/collect", operator, s.collect},
+		{"GET", "/hutch/v1/runtimes", operator, s.listRuntimes},
+		{"DELETE", "/hutch/v1/runtimes/{build}", operator, s.retireRuntime},
+	}
+}

@@ -185,3 +185,9 @@ func (v *Vault) Value(ctx context.Context, project, name string) (Value, error) 
 	v.cache.Store(cacheKey{s.Project, s.Name}, value)
 	return value, nil
 }
+
+// Reveal is Value as plain text, for the gateway.
+func (v *Vault) Reveal(ctx context.Context, project, name string) (string, error) {
+	value, err := v.Value(ctx, project, name)
+	return value.Reveal(), err
+}

@@ -320,10 +320,10 @@ paths:
     parameters: *sandboxID
     get:
       operationId: getLearnedPolicy
-      summary: The least policy that would have allowed a run under `hutch.egress=learn`
+      summary: The least policy that would have allowed a run under `hutch.egress=learn`, and what was denied in any mode
       x-role: read
       responses:
-        "200": {description: A value for `network`, content: {application/json: {schema: {$ref: "#/components/schemas/LearnedPolicy"}}}}
+        "200": {description: "`allowOut` and `denyOut` suit `network`", content: {application/json: {schema: {$ref: "#/components/schemas/LearnedPolicy"}}}}
         default: *error
   /hutch/v1/approvals:
     get:
@@ -716,8 +716,18 @@ components:
       properties: {enabled: {type: boolean}, serverName: {type: string}, caCert: {type: string}}
     LearnedPolicy:
       type: object
-      required: [allowOut, denyOut]
-      properties: {allowOut: *list, denyOut: *list}
+      required: [allowOut, denyOut, denied]
+      properties:
+        allowOut: *list
+        denyOut: *list
+        denied: {type: array, items: {$ref: "#/components/schemas/Denial"}}
+    Denial:
+      type: object
+      required: [entry, reason, count]
+      properties:
+        entry: {type: string, description: The entry of `allowOut` that covers what was denied}
+        reason: {type: string}
+        count: *int64
     Approval:
       type: object
       required: [approvalID, sandboxID, host, port, askedAt, expiresAt]

@@ -219,7 +219,7 @@ type ClientInterface interface {
 	// Corresponds with GET /hutch/v1/sandboxes/{sandboxID} (the `InspectSandbox` operationId).
 	InspectSandbox(ctx context.Context, sandboxID SandboxIDParam, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// GetLearnedPolicy The least policy that would have allowed a run under `hutch.egress=learn`
+	// GetLearnedPolicy The least policy that would have allowed a run under `hutch.egress=learn`, and what was denied in any mode
 	//
 	// Corresponds with GET /hutch/v1/sandboxes/{sandboxID}/learned (the `GetLearnedPolicy` operationId).
 	GetLearnedPolicy(ctx context.Context, sandboxID SandboxIDParam, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -891,7 +891,7 @@ func (c *Client) InspectSandbox(ctx context.Context, sandboxID SandboxIDParam, r
 	return c.Client.Do(req)
 }
 
-// GetLearnedPolicy The least policy that would have allowed a run under `hutch.egress=learn`
+// GetLearnedPolicy The least policy that would have allowed a run under `hutch.egress=learn`, and what was denied in any mode
 //
 // Corresponds with GET /hutch/v1/sandboxes/{sandboxID}/learned (the `GetLearnedPolicy` operationId).
 func (c *Client) GetLearnedPolicy(ctx context.Context, sandboxID SandboxIDParam, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -4625,7 +4625,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /hutch/v1/sandboxes/{sandboxID} (the `InspectSandbox` operationId).
 	InspectSandboxWithResponse(ctx context.Context, sandboxID SandboxIDParam, reqEditors ...RequestEditorFn) (*InspectSandboxResponse, error)
 
-	// GetLearnedPolicyWithResponse The least policy that would have allowed a run under `hutch.egress=learn`
+	// GetLearnedPolicyWithResponse The least policy that would have allowed a run under `hutch.egress=learn`, and what was denied in any mode
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -7769,7 +7769,7 @@ func (c *ClientWithResponses) InspectSandboxWithResponse(ctx context.Context, sa
 	return ParseInspectSandboxResponse(rsp)
 }
 
-// GetLearnedPolicyWithResponse The least policy that would have allowed a run under `hutch.egress=learn`
+// GetLearnedPolicyWithResponse The least policy that would have allowed a run under `hutch.egress=learn`, and what was denied in any mode
 //
 // Returns a wrapper object for the known response body format(s).
 //

@@ -67,6 +67,15 @@ type Decision struct {
 	Scope string `json:"scope,omitempty,omitzero"`
 }
 
+// Denial defines model for Denial.
+type Denial struct {
+	Count int64 `json:"count"`
+
+	// Entry The entry of `allowOut` that covers what was denied
+	Entry  string `json:"entry"`
+	Reason string `json:"reason"`
+}
+
 // DiskUse defines model for DiskUse.
 type DiskUse struct {
 	FreeBytes int64 `json:"freeBytes"`
@@ -145,6 +154,7 @@ type Key struct {
 // LearnedPolicy defines model for LearnedPolicy.
 type LearnedPolicy struct {
 	AllowOut []string `json:"allowOut"`
+	Denied   []Denial `json:"denied"`
 	DenyOut  []string `json:"denyOut"`
 }
 

@@ -16,8 +16,8 @@ import (
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/metric"
 	"gvisor.dev/gvisor/pkg/sentry/hostmm"
-	"gvisor.dev/gvisor/pkg/timing"
 	"gvisor.dev/gvisor/runsc/boot"
+	"gvisor.dev/gvisor/runsc/starttime"
 
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
@@ -45,7 +45,10 @@ func Main() error {
 	if err := hostarch.CheckHostPageSize(); err != nil {
 		return err
 	}
+	// These read host files on first use, which seccomp would punish later.
 	cpuid.Initialize()
+	starttime.Get()
+	_ = time.Local.String()
 	var hugePages boot.HostTHP // gVisor does without them if these are unknown
 	hugePages.ShmemEnabled, _ = hostmm.ReadTransparentHugepageEnum("shmem_enabled")
 	hugePages.Defrag, _ = hostmm.ReadTransparentHugepageEnum("defrag")
@@ -118,7 +121,7 @@ func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
 		GoferMountConfs:   mountConfs(spec),
 		GoferFDs:          []int{copyOf(files[protocol.RootImage]), copyOf(files[protocol.GuestImage]), copyOf(files[Shares])},
 		GoferFilestoreFDs: []int{copyOf(files[protocol.Layer])},
-		StartupTimer:      timing.New("boot", time.Now()),
+		StartupTimer:      starttime.Timer("boot"),
 
 		Device:           fd.New(-1),
 		PinRingFD:        -1,

@@ -117,6 +117,12 @@ func (c *Catalog) Resolve(ctx context.Context, _, ref string) (sandbox.Template,
 	}
 }
 
+// Exists implements sandbox.Templates.
+func (c *Catalog) Exists(_ context.Context, _, name string) (bool, error) {
+	_, err := c.recipe(name)
+	return name == Host || err == nil, nil
+}
+
 // Revision implements sandbox.Templates.
 func (c *Catalog) Revision(t sandbox.Template) (string, error) {
 	if t.Root.Host {

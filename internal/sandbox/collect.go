@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -11,28 +13,34 @@ import (
 type InUse struct {
 	// Images are root images, by name.
 	Images map[string]bool
-	// Builds counts, for each runtime build, the running sandboxes, paused
+	// Running counts the sandboxes on each runtime build, and Saved the paused
 	// sandboxes and snapshots whose memory needs it.
-	Builds map[string]int
+	Running, Saved map[string]int
 
 	saves map[string]bool
 }
 
 // InUse returns what must not be collected.
 func (m *Manager) InUse(ctx context.Context) (InUse, error) {
-	u := InUse{Images: map[string]bool{}, Builds: map[string]int{}, saves: map[string]bool{}}
+	u := InUse{Images: map[string]bool{}, Running: map[string]int{}, Saved: map[string]int{}, saves: map[string]bool{}}
+	type need struct {
+		count map[string]int
+		build string
+	}
+	needs := map[string]need{}
+	add := func(id string, t Template, save Save) {
+		u.Images[t.Root.Image], u.saves[save.ID], needs[id] = true, true, need{u.Saved, save.Build}
+	}
 	// A need passes from a sandbox to its snapshot and on to a new sandbox, so
 	// the sandboxes are looked at both before and after the snapshots.
-	builds := map[string]string{}
 	addSandboxes := func() {
 		m.mu.RLock()
 		defer m.mu.RUnlock()
 		for id, e := range m.entries {
 			s := e.record.Load()
-			u.Images[s.Template.Root.Image], u.saves[s.Save.ID] = true, true
-			builds[id] = s.Save.Build
+			add(id, s.Template, s.Save)
 			if r := m.running[e]; r != nil {
-				builds[id] = r.machine.Build()
+				needs[id] = need{u.Running, r.machine.Build()}
 			}
 		}
 	}
@@ -43,17 +51,16 @@ func (m *Manager) InUse(ctx context.Context) (InUse, error) {
 	}
 	addSandboxes()
 	for _, s := range snapshots {
-		u.Images[s.Template.Root.Image], u.saves[s.Save.ID] = true, true
-		u.Builds[s.Save.Build]++
+		add(s.Save.ID, s.Template, s.Save)
 	}
-	for _, build := range builds {
-		u.Builds[build]++
+	for _, n := range needs {
+		n.count[n.build]++
 	}
 	for _, image := range m.pool.images() {
 		u.Images[image] = true
 	}
 	delete(u.Images, "")
-	delete(u.Builds, "")
+	delete(u.Saved, "")
 	return u, nil
 }
 
@@ -66,10 +73,7 @@ func (m *Manager) Collect(ctx context.Context) error {
 	if useErr != nil {
 		return useErr
 	}
-	var builds []string
-	for build := range u.Builds {
-		builds = append(builds, build)
-	}
+	builds := slices.AppendSeq(slices.Collect(maps.Keys(u.Running)), maps.Keys(u.Saved))
 	for _, rt := range m.opts.Runtimes {
 		err = errors.Join(err, rt.Collect(ctx, builds))
 	}

@@ -1,8 +1,8 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"runtime"
 	"slices"
@@ -133,13 +133,13 @@ func (e *entry) with(ctx context.Context, f func(context.Context, *entry) error)
 }
 
 // eachRunning runs f, a few at a time, in the turn of each running sandbox,
-// and counts its successes.
+// and returns the number of successes and the first failure.
 func (m *Manager) eachRunning(ctx context.Context, f func(context.Context, *entry) error) (int, error) {
 	var (
-		work errgroup.Group
-		mu   sync.Mutex
-		done int
-		errs []error
+		work  errgroup.Group
+		mu    sync.Mutex
+		done  int
+		first error
 	)
 	work.SetLimit(2 * runtime.GOMAXPROCS(0))
 	for e := range m.runs() {
@@ -155,7 +155,7 @@ func (m *Manager) eachRunning(ctx context.Context, f func(context.Context, *entr
 				mu.Lock()
 				defer mu.Unlock()
 				if err != nil {
-					errs = append(errs, err)
+					first = cmp.Or(first, err)
 				} else {
 					done++
 				}
@@ -165,7 +165,7 @@ func (m *Manager) eachRunning(ctx context.Context, f func(context.Context, *entr
 		})
 	}
 	_ = work.Wait()
-	return done, errors.Join(append(errs, context.Cause(ctx))...)
+	return done, cmp.Or(first, context.Cause(ctx))
 }
 
 // commit is the one place where a sandbox changes: it stores s and then makes

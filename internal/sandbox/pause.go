@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -47,7 +48,10 @@ func (m *Manager) Drain(ctx context.Context) (paused int, err error) {
 		return 0, err
 	}
 	defer m.work.Done()
-	return m.eachRunning(ctx, m.drain)
+	if paused, err = m.eachRunning(ctx, m.drain); err != nil {
+		err = fault.New(cmp.Or(fault.KindOf(err), fault.Conflict), "%d sandboxes were paused, and the rest are still running: %w", paused, err)
+	}
+	return paused, err
 }
 
 func (m *Manager) drain(ctx context.Context, e *entry) error { return m.drainFor(ctx, e, "drain") }

@@ -1,0 +1,157 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/hutchbox/hutch/internal/auth"
+	"github.com/hutchbox/hutch/internal/datadir"
+	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/ingress"
+	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/secret"
+	"github.com/hutchbox/hutch/internal/store"
+)
+
+// EmbedOptions configure a private server.
+type EmbedOptions struct {
+	Settings Settings
+	// Name is what other commands see the run as.
+	Name string
+	// Secrets, by lower-case name, come before those of the data directory.
+	Secrets map[string]string
+	// AllowHint words the way to allow a denied destination.
+	AllowHint func(entry string) string
+	Log       *slog.Logger
+}
+
+// Embedded is a private server in this process. It serves the HTTP API on a
+// socket in a locked folder of its own, and its sandboxes end with it.
+type Embedded struct {
+	// Socket is the path of that socket, and Key an admin key for it.
+	Socket, Key string
+
+	run  *datadir.Run
+	node *node
+}
+
+// Embed starts a private server.
+func Embed(ctx context.Context, o EmbedOptions) (_ *Embedded, err error) {
+	if err := o.Settings.check(); err != nil {
+		return nil, err
+	}
+	data, err := o.Settings.OpenData()
+	if err != nil {
+		return nil, err
+	}
+	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	if err := sweepRuns(data); err != nil {
+		log.Warn("could not remove what an earlier run left", "error", err)
+	}
+	site, err := ingress.NewSite(ingress.Settings{MaxRequests: o.Settings.Ingress.MaxRequests}, ingress.Place{Listen: "localhost:80", Keys: data.Keys()})
+	if err != nil {
+		return nil, err
+	}
+	e := &Embedded{}
+	if e.run, err = data.NewRun(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, e.Close())
+		}
+	}()
+	e.node, err = assemble(ctx, &plan{
+		settings: &o.Settings, data: data, log: log, site: site, private: true,
+		live: filepath.Join(e.run.Path, "live"), saves: filepath.Join(e.run.Path, "saves"),
+		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets}, allowHint: o.AllowHint,
+	})
+	if err != nil {
+		return nil, err
+	}
+	operator := auth.KeyRequest{Project: auth.DefaultProject, Role: auth.Admin, Operator: true}
+	if _, e.Key, err = e.node.keys.CreateKey(ctx, auth.Key{Operator: true}, operator); err != nil {
+		return nil, err
+	}
+	e.Socket = filepath.Join(e.run.Path, "api.sock")
+	ln, err := listenUnix(e.Socket)
+	if err != nil {
+		return nil, err
+	}
+	e.node.serve(ln)
+	return e, e.run.Publish(datadir.RunInfo{Name: cmp.Or(o.Name, filepath.Base(e.run.Path)), Socket: e.Socket, Key: e.Key})
+}
+
+// listenUnix binds a path of any length, by way of its folder's descriptor.
+func listenUnix(path string) (net.Listener, error) {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	ln, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
+	if err != nil {
+		return nil, err
+	}
+	ln.SetUnlinkOnClose(false)
+	return ln, nil
+}
+
+// Close ends the sandboxes and removes the folder.
+func (e *Embedded) Close() (err error) {
+	if e.node != nil {
+		err = e.node.close(context.Background(), sandbox.KillAll)
+	}
+	return errors.Join(err, e.run.Remove())
+}
+
+// runSecrets gives a private server's gateway the values that it was started
+// with, and otherwise those of the data directory's default project, each as it
+// was when first needed.
+type runSecrets struct {
+	data     datadir.Dir
+	settings secret.Settings
+
+	mu    sync.Mutex
+	known map[string]string
+}
+
+func (s *runSecrets) Reveal(ctx context.Context, project, name string) (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if value, ok := s.known[name]; ok {
+		return value, nil
+	}
+	value, err := s.stored(ctx, project, name)
+	if err == nil {
+		if s.known == nil {
+			s.known = map[string]string{}
+		}
+		s.known[name] = value
+	}
+	return value, err
+}
+
+func (s *runSecrets) stored(ctx context.Context, project, name string) (string, error) {
+	if _, err := os.Stat(s.data.Database()); errors.Is(err, fs.ErrNotExist) {
+		return "", fault.New(fault.NotFound, "secret %q was not found", name)
+	}
+	db, err := store.Open(ctx, s.data.Database())
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = db.Close() }()
+	sealer, err := secret.LoadSealer(ctx, s.settings.Path(s.data), db)
+	if err != nil {
+		return "", err
+	}
+	return secret.NewVault(db, sealer).Reveal(ctx, project, name)
+}

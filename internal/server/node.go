@@ -1,0 +1,194 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hutchbox/hutch/internal/api"
+	"github.com/hutchbox/hutch/internal/audit"
+	"github.com/hutchbox/hutch/internal/auth"
+	"github.com/hutchbox/hutch/internal/cgroup"
+	"github.com/hutchbox/hutch/internal/datadir"
+	"github.com/hutchbox/hutch/internal/egress"
+	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/ingress"
+	"github.com/hutchbox/hutch/internal/quota"
+	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/secret"
+	"github.com/hutchbox/hutch/internal/store"
+	"github.com/hutchbox/hutch/internal/template"
+)
+
+// plan is what differs between the long-lived server and a private one.
+type plan struct {
+	settings *Settings
+	data     datadir.Dir
+	log      *slog.Logger
+	site     *ingress.Site
+	// live, saves and cache are its folders; with no cache it has no pool.
+	live, saves, cache string
+	// ownAddresses are kept from sandboxes.
+	ownAddresses []string
+
+	// private is set for a server that keeps its records in memory, allows the
+	// host template and ends its machines with the process.
+	private bool
+	// secrets and allowHint, if set, replace the gateway's defaults.
+	secrets   egress.Secrets
+	allowHint func(entry string) string
+}
+
+// node is an assembled server.
+type node struct {
+	*plan
+
+	store     *store.Store
+	sealer    *secret.Sealer
+	keys      *auth.Registry
+	vault     *secret.Vault
+	audit     *audit.Log
+	quotas    *quota.Meter
+	templates *template.Catalog
+	gateway   *egress.Gateway
+	runtimes  []sandbox.Runtime
+	sandboxes *sandbox.Manager
+	http      *http.Server
+
+	// undo closes the parts beneath sandboxes, last first.
+	undo []func() error
+	// stopping is cancelled as close begins, which then waits for workers.
+	stopping context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	// failed receives the error that stopped the listener.
+	failed  chan error
+	unready atomic.Pointer[fault.Error]
+}
+
+func assemble(ctx context.Context, p *plan) (*node, error) {
+	n := &node{plan: p, failed: make(chan error, 1)}
+	n.stopping, n.stop = context.WithCancel(context.WithoutCancel(ctx))
+	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openSandboxes} {
+		if err := step(ctx); err != nil {
+			n.stop()
+			return nil, errors.Join(err, n.closeParts())
+		}
+	}
+	n.http = ingress.NewServer(ingress.New(ingress.Options{
+		Sandboxes: n.sandboxes, Audit: n.audit, Site: p.site, Log: p.log,
+		Next: api.New(api.Options{
+			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
+			Quotas: n.quotas, Audit: n.audit, Host: n, Requests: n.store, Sealer: n.sealer,
+			Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
+		}),
+	}), p.log)
+	return n, nil
+}
+
+func (n *node) openStore(ctx context.Context) (err error) {
+	if n.private {
+		n.store, err = store.OpenMemory(ctx)
+	} else {
+		n.store, err = store.Open(ctx, n.data.Database())
+	}
+	if err != nil {
+		return err
+	}
+	n.undo = append(n.undo, n.store.Close)
+	if n.private {
+		n.sealer = secret.NewSealer()
+		return nil
+	}
+	n.sealer, err = secret.LoadSealer(ctx, n.settings.Secret.Path(n.data), n.store)
+	return err
+}
+
+func (n *node) openRecords(ctx context.Context) (err error) {
+	if n.keys, err = auth.Open(ctx, n.store); err != nil {
+		return err
+	}
+	n.vault = secret.NewVault(n.store, n.sealer)
+	n.audit = audit.Open(n.store, n.settings.Audit)
+	n.undo = append(n.undo, n.audit.Close)
+	if n.quotas, err = quota.Open(ctx, n.store, n.settings.Quota); err != nil {
+		return err
+	}
+	n.undo = append(n.undo, n.quotas.Close)
+	return nil
+}
+
+func (n *node) openGateway(context.Context) (err error) {
+	config := egress.Config{Settings: n.settings.Egress, Keys: n.data.Keys(), Audit: n.audit, Secrets: n.vault}
+	if n.secrets != nil {
+		config.Secrets = n.secrets
+	}
+	if n.gateway, err = egress.New(config); err != nil {
+		return err
+	}
+	for _, address := range n.ownAddresses {
+		err = errors.Join(err, n.gateway.Protect(address))
+	}
+	return err
+}
+
+func (n *node) openSandboxes(ctx context.Context) (err error) {
+	n.templates = template.NewCatalog(template.Options{Data: n.data, Settings: n.settings.Template, AllowHost: n.private, Log: n.log})
+	n.undo = append(n.undo, n.templates.Close)
+	for _, tier := range n.settings.Isolation {
+		rt, err := tiers[tier](ctx, n.plan)
+		if err != nil {
+			return err
+		}
+		n.runtimes, n.undo = append(n.runtimes, rt), append(n.undo, rt.Close)
+	}
+	n.sandboxes, err = sandbox.Open(ctx, sandbox.Options{
+		Settings: n.settings.Sandbox, Runtimes: n.runtimes, Store: n.store.Lifecycle(n.sealer),
+		Templates: n.templates, Gateway: n.gateway, Quotas: n.quotas, Audit: n.audit, Log: n.log,
+		HostMemory: hostMemory, SavesDir: n.saves, CacheDir: n.cache,
+	})
+	return err
+}
+
+func hostMemory() (available, total int64, err error) {
+	memory, err := cgroup.HostMemory()
+	return memory.Available, memory.Total, err
+}
+
+func (n *node) background(f func(context.Context)) { n.workers.Go(func() { f(n.stopping) }) }
+
+func (n *node) serve(ln net.Listener) {
+	n.workers.Go(func() { n.failed <- n.http.Serve(ln) })
+}
+
+// close stops taking connections, takes its farewell of the sandboxes, which
+// ends the requests inside them, and gives the last replies a moment to leave.
+func (n *node) close(ctx context.Context, how sandbox.Farewell) error {
+	n.stop()
+	grace, cutOff := context.WithCancel(context.Background())
+	defer cutOff()
+	n.workers.Go(func() {
+		_ = n.http.Shutdown(grace)
+		_ = n.http.Close()
+	})
+	err := n.sandboxes.Close(ctx, how)
+	if n.private {
+		cutOff()
+	}
+	defer time.AfterFunc(time.Second, cutOff).Stop()
+	n.workers.Wait()
+	return errors.Join(err, n.closeParts())
+}
+
+func (n *node) closeParts() (err error) {
+	for _, undo := range slices.Backward(n.undo) {
+		err = errors.Join(err, undo())
+	}
+	return err
+}

@@ -179,6 +179,12 @@ func (r *Rig) Attach(m sandbox.Machine) *Guest {
 }
 
 func (g *Guest) connect() {
+	g.rig.T.Helper()
+	g.link()
+	g.rig.Must(g.Client.Ping(g.rig.Ctx))
+}
+
+func (g *Guest) link() {
 	r := g.rig
 	r.T.Helper()
 	wire, err := g.Wire(r.Ctx)
@@ -187,7 +193,6 @@ func (g *Guest) connect() {
 	r.Must(err)
 	g.Client = guestclient.New(g.Link.Dial)
 	r.T.Cleanup(g.Detach)
-	r.Must(g.Client.Ping(r.Ctx))
 }
 
 func (g *Guest) claim() {

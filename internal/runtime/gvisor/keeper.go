@@ -133,7 +133,7 @@ func (k *keeper) reconcile(w *watch, machines []*machine) {
 		switch {
 		case !m.started.Load():
 		case !listed:
-			m.end(protocol.Status{Exit: sandbox.EndCrash})
+			m.end(protocol.Status{Exit: protocol.Crash})
 		case status.Exit != "":
 			m.end(status)
 		case status.Orphan:
@@ -325,7 +325,7 @@ func (k *keeper) release(onlyIfUnused bool) {
 	}
 	if attached {
 		for _, m := range machines {
-			m.end(protocol.Status{Exit: sandbox.EndKilled})
+			m.end(protocol.Status{Exit: protocol.Killed})
 		}
 	}
 }

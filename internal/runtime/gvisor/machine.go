@@ -60,7 +60,7 @@ func (m *machine) end(status protocol.Status) {
 		return
 	}
 	m.ending.Do(func() {
-		if m.exit = status.Exit; m.exit != sandbox.EndKilled {
+		if m.exit = sandbox.EndReason(status.Exit); m.exit != sandbox.EndKilled {
 			m.keeper.runtime.log.Warn("a machine ended by itself", "machine", m.id, "reason", m.exit, "log", status.Log)
 		}
 		close(m.done)
@@ -88,7 +88,7 @@ func (m *machine) ask(ctx context.Context, request protocol.Request, files proto
 		err = fmt.Errorf("machine %s: %s: %s", m.id, request.Op, reply.Error)
 	}
 	if reply.Code == protocol.Gone && reply.Machine.ID == "" && !m.destroyed.Load() {
-		m.end(protocol.Status{Exit: sandbox.EndCrash})
+		m.end(protocol.Status{Exit: protocol.Crash})
 	}
 	lent.Close()
 	return reply, nil, err
@@ -214,7 +214,7 @@ func (k *keeper) forget(m *machine) error {
 		return err
 	}
 	m.destroyed.Store(true)
-	m.end(protocol.Status{Exit: sandbox.EndKilled})
+	m.end(protocol.Status{Exit: protocol.Killed})
 	k.mu.Lock()
 	delete(k.machines, m.id)
 	k.mu.Unlock()

@@ -15,6 +15,7 @@ import (
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
 	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/share"
 )
 
 // wireBuffer is what each end of a wire may have in flight.
@@ -74,7 +75,7 @@ func (m *machine) rewire(ctx context.Context) error {
 // boot adds to files all else that a kernel needs, and makes the call.
 func (m *machine) boot(ctx context.Context, op protocol.Op, files protocol.Files) error {
 	r, root := m.keeper.runtime, m.record.Root
-	request := protocol.Request{Op: op, Spec: protocol.Spec{Limits: m.record.Limits, Host: root.Host}}
+	request := protocol.Request{Op: op, Spec: protocol.Spec{Limits: protocol.Limits(m.record.Limits), Host: root.Host}}
 	if !root.Host {
 		image, err := os.Open(filepath.Join(r.opts.Data.Images(), root.Image))
 		if errors.Is(err, fs.ErrNotExist) {
@@ -136,7 +137,14 @@ func addWire(files protocol.Files) error {
 	return err
 }
 
-func (r *Runtime) openShares(shares []recordShare, request *protocol.Request, files protocol.Files) error {
-	request.Shares = []byte("[]")
-	return nil
+// openShares adds shares to a request and its files.
+func (r *Runtime) openShares(recorded []recordShare, request *protocol.Request, files protocol.Files) error {
+	shares := make([]sandbox.Share, len(recorded))
+	for i, s := range recorded {
+		shares[i] = sandbox.Share(s)
+	}
+	manifest, dirs, err := share.Open(shares, r.account.uid, r.account.gid)
+	request.Shares = manifest
+	files.AddShares(dirs)
+	return err
 }

@@ -3,96 +3,136 @@
 package fileserver
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/lisafs"
+	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/pkg/unet"
-	fsgofer "gvisor.dev/gvisor/runsc/gofer/fs"
 	"gvisor.dev/gvisor/runsc/gofer/fs/filter"
 
 	"github.com/hutchbox/hutch/internal/hostroot"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/share/sharefs"
 )
 
-// Client is the keeper's connection to a file server.
-type Client struct{ protocol.Conn }
+// All that the file server's jail holds.
+const (
+	ownFiles = "/proc/self/fd"
+	hostRoot = "/root"
+)
 
-// Start has the file server begin, and returns the kernel's sockets to it.
-func (c Client) Start(hostRoot bool) (protocol.Files, error) {
-	names := []string{kernel.Shares}
-	if hostRoot {
-		names = append(names, protocol.RootImage)
-	}
-	kernels, servers := protocol.Files{}, protocol.Files{}
-	defer servers.Close()
-	for _, name := range names {
-		a, b, err := protocol.SocketPair(unix.SOCK_STREAM)
-		if err != nil {
-			return kernels, err
-		}
-		kernels[name], servers[name] = a, b
-	}
-	return kernels, c.Send(struct{}{}, servers)
-}
-
-// Main serves until the kernel has gone.
+// Main serves until both the kernel and the keeper have gone.
 func Main() error {
 	kernel.SilenceLog()
 	keeper, err := jail.Keeper()
 	if err != nil {
 		return err
 	}
-	if err := jail.Begin(); err != nil {
-		return err
-	}
 	sockets, err := keeper.Receive(&struct{}{})
 	if err != nil {
 		return fmt.Errorf("waiting for the keeper: %w", err)
 	}
-	paths := map[string]string{kernel.Shares: "/shares", protocol.RootImage: "/root"}
-	for name := range sockets {
-		if err := os.Mkdir(jail.Root+paths[name], 0o755); err != nil {
-			return err
-		}
-	}
-	if sockets[protocol.RootImage] != nil {
-		if err := assembleHostRoot(jail.Root + "/root"); err != nil {
-			return fmt.Errorf("assembling the host template: %w", err)
-		}
-	}
-	if err := fsgofer.OpenProcSelfFD("/proc/self/fd"); err != nil {
+	server, root, err := confine(sockets[protocol.RootImage] != nil)
+	if err != nil {
 		return err
 	}
-	if err := jail.Enter(); err != nil {
-		return err
-	}
-	if err := filter.Install(filter.Options{VendorSyscalls: filter.HostVendorSyscalls()}); err != nil {
-		return err
-	}
-	server := lisafs.NewServer()
+	var serving errgroup.Group
 	for name, file := range sockets {
-		socket, err := unet.NewSocket(int(file.Fd()))
+		fd, err := unix.Dup(int(file.Fd()))
 		if err != nil {
 			return err
 		}
-		conn, err := server.CreateConnection(socket, paths[name], fsgofer.ConnectionOpts(true), fsgofer.NewConnectionImpl(&fsgofer.Config{}))
+		socket, err := unet.NewSocket(fd)
 		if err != nil {
 			return err
 		}
-		server.StartConnection(conn)
+		if name == protocol.RootImage {
+			serving.Go(func() error { return server.ServeRoot(socket, root) })
+		} else {
+			serving.Go(func() error { return server.Serve(socket) })
+		}
 	}
-	server.Wait()
 	sockets.Close()
-	return nil
+	obey(keeper, server)
+	return serving.Wait()
 }
 
-// assembleHostRoot fills dir with the host template's root.
+// confine enters the jail, and returns a server and the host template's root there.
+func confine(withRoot bool) (server *sharefs.Server, root *os.File, err error) {
+	if err := jail.Begin(); err != nil {
+		return nil, nil, err
+	}
+	if err := jail.Show(ownFiles); err != nil {
+		return nil, nil, err
+	}
+	if withRoot {
+		if err := assembleHostRoot(jail.Root + hostRoot); err != nil {
+			return nil, nil, fmt.Errorf("assembling the host template: %w", err)
+		}
+	}
+	// The guest's kernel checks modes, so the owner's own must not get in the way.
+	if err := jail.Enter("CAP_DAC_OVERRIDE", "CAP_FOWNER"); err != nil {
+		return nil, nil, err
+	}
+	unix.Umask(0)
+	fds, err := unix.Open(ownFiles, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("opening %s: %w", ownFiles, err)
+	}
+	if withRoot {
+		if root, err = os.Open(hostRoot); err != nil {
+			return nil, nil, err
+		}
+	}
+	return sharefs.New(fds), root, filter.Install(filter.Options{
+		VendorSyscalls: filter.HostVendorSyscalls(),
+		ExtraRules:     []seccomp.SyscallRules{sharefs.SeccompRules(), keeperRules()},
+	})
+}
+
+// keeperRules allow the calls that a protocol.Conn makes.
+func keeperRules() seccomp.SyscallRules {
+	return seccomp.MakeSyscallRules(map[uintptr]seccomp.SyscallRule{
+		unix.SYS_RECVMSG: seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_CMSG_CLOEXEC)},
+		unix.SYS_SENDMSG: seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(0)},
+	})
+}
+
+// obey answers Client.Share until the keeper has gone.
+func obey(keeper protocol.Conn, server *sharefs.Server) {
+	for {
+		var manifest json.RawMessage
+		files, err := keeper.Receive(&manifest)
+		if errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) {
+			return
+		}
+		if err == nil {
+			err = server.Set(manifest, files.Shares())
+		}
+		files.Close()
+		refusal := ""
+		if err != nil {
+			refusal = err.Error()
+		}
+		if keeper.Send(refusal, nil) != nil {
+			return
+		}
+	}
+}
+
+// assembleHostRoot makes dir the host template's root.
 func assembleHostRoot(dir string) error {
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
 	shown, err := hostroot.Skeleton(dir)
 	if err != nil {
 		return err

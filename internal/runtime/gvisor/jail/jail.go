@@ -70,10 +70,15 @@ func Begin() error {
 	return nil
 }
 
-// ShowFile makes one host file visible at the same path in the jail.
-func ShowFile(path string) error {
+// Show makes one host file or directory visible at the same path in the jail.
+func Show(path string) error {
 	target := filepath.Join(Root, path)
-	err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o444))
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
+		err = os.MkdirAll(target, 0o755)
+	} else if err == nil {
+		err = errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o444))
+	}
 	if err == nil {
 		err = unix.Mount(path, target, "", unix.MS_BIND, "")
 	}

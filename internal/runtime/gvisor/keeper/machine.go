@@ -11,7 +11,6 @@ import (
 
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
-	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
 // machine is one guest. Its folder is named by its id.
@@ -85,7 +84,7 @@ func (m *machine) recover() bool {
 	if found.Exit == "" && found.Place == m.keeper.place {
 		orphan = m.findOrphan(found)
 	} else if found.Exit == "" {
-		found.Exit = sandbox.EndCrash
+		found.Exit = protocol.Crash
 	}
 	m.mu.Lock()
 	m.record, m.run = found, orphan
@@ -117,7 +116,7 @@ func (m *machine) supervise(r *run) {
 func (m *machine) end(r *run) {
 	reason, log := r.stop()
 	if m.ctx.Err() != nil {
-		reason, log = sandbox.EndKilled, ""
+		reason, log = protocol.Killed, ""
 	}
 	// If the record cannot be written, the next keeper finds a crash.
 	_ = m.update(func() { m.run, m.record.Exit, m.log = nil, reason, log })
@@ -133,7 +132,7 @@ func (m *machine) destroy() error {
 	m.mu.Lock()
 	m.run = nil
 	if m.record.Exit == "" {
-		m.record.Exit = sandbox.EndKilled
+		m.record.Exit = protocol.Killed
 	}
 	m.mu.Unlock()
 	if err := os.RemoveAll(m.id); err != nil {
@@ -191,7 +190,7 @@ func (m *machine) rewire(old *run, c *call) error {
 	}
 	old.stop()
 	if err := m.launch(c); err != nil {
-		_ = m.update(func() { m.run, m.record.Exit, m.log = nil, sandbox.EndCrash, err.Error() })
+		_ = m.update(func() { m.run, m.record.Exit, m.log = nil, protocol.Crash, err.Error() })
 		return errors.Join(errGone, err)
 	}
 	return nil

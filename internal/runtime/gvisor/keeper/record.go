@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
-	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
 // record is what the next keeper of this build needs to take a machine over.
@@ -24,9 +23,9 @@ type record struct {
 	Kernel     identity      `json:"kernel"`
 	FileServer identity      `json:"fileServer"`
 	// Started is false while the machine is half made.
-	Started bool              `json:"started"`
-	Frozen  bool              `json:"frozen"`
-	Exit    sandbox.EndReason `json:"exit"`
+	Started bool          `json:"started"`
+	Frozen  bool          `json:"frozen"`
+	Exit    protocol.Exit `json:"exit"`
 }
 
 const recordName = "machine.json"

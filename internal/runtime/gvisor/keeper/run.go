@@ -19,7 +19,7 @@ import (
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
-	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/share"
 )
 
 // run is the processes and descriptors behind a machine. A machine has a
@@ -79,7 +79,7 @@ func (m *machine) launch(c *call) (err error) {
 	defer func() {
 		boot.Close()
 		if err != nil {
-			if reason, log := r.stop(); reason == sandbox.EndOutOfMemory {
+			if reason, log := r.stop(); reason == protocol.OutOfMemory {
 				err = fmt.Errorf("the machine ran out of memory as it started (%s)", err.Error())
 			} else {
 				err = fmt.Errorf("%w (%s)", err, log)
@@ -184,7 +184,7 @@ func (m *machine) spawn(group *cgroup.Group, role string, log *os.File, cpus int
 
 // stop ends the processes, frees the rest, and says how the kernel had ended.
 // It may be called again.
-func (r *run) stop() (reason sandbox.EndReason, log string) {
+func (r *run) stop() (reason protocol.Exit, log string) {
 	if r.stopGuard != nil {
 		r.stopGuard()
 	}
@@ -193,10 +193,10 @@ func (r *run) stop() (reason sandbox.EndReason, log string) {
 	r.kernel.wait()
 	r.fileServer.wait()
 	var words []string
-	reason = sandbox.EndCrash
+	reason = protocol.Crash
 	if r.group != nil {
 		if r.group.OutOfMemory() {
-			reason = sandbox.EndOutOfMemory
+			reason = protocol.OutOfMemory
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
@@ -231,7 +231,16 @@ func (r *run) lendWire() (*os.File, error) {
 }
 
 func (r *run) share(c *call) error {
-	return errors.New("shares are not served yet")
+	dirs, err := share.Complete(c.Shares, c.files.Shares())
+	if err != nil {
+		return err
+	}
+	defer func() {
+		for _, dir := range dirs {
+			_ = dir.Close()
+		}
+	}()
+	return r.shares.Share(c.Shares, dirs)
 }
 
 func (r *run) sample(into *protocol.Sample) error {

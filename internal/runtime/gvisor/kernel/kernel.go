@@ -87,7 +87,7 @@ func confine() error {
 		return err
 	}
 	// systrap reads its own address map, and traces the processes that it makes.
-	if err := jail.ShowFile("/proc/self/maps"); err != nil {
+	if err := jail.Show("/proc/self/maps"); err != nil {
 		return err
 	}
 	return jail.Enter("CAP_SYS_PTRACE")

@@ -80,7 +80,7 @@ func ociSpec(spec protocol.Spec) *specs.Spec {
 			// stops it from putting an empty /tmp in RAM, outside the layer.
 			{Destination: "/tmp", Type: "writable-layer"},
 			{Destination: path.Dir(guestapi.Program), Type: "erofs", Source: "/guest", Options: []string{"ro"}},
-			{Destination: guestapi.SharesDir, Type: "bind", Source: "/shares", Options: []string{"nosuid"}},
+			{Destination: guestapi.SharesDir, Type: "bind", Source: "/shares", Options: []string{"nosuid", "disable_file_handle_sharing"}},
 		},
 	}
 }

@@ -36,6 +36,24 @@ func (f Files) Close() {
 	}
 }
 
+// AddShares adds the descriptors of Request.Shares to the set.
+func (f Files) AddShares(dirs []*os.File) {
+	for i, dir := range dirs {
+		f[fmt.Sprint("share.", i)] = dir
+	}
+}
+
+// Shares returns, in order, what AddShares added.
+func (f Files) Shares() (dirs []*os.File) {
+	for {
+		dir := f[fmt.Sprint("share.", len(dirs))]
+		if dir == nil {
+			return dirs
+		}
+		dirs = append(dirs, dir)
+	}
+}
+
 // Conn carries JSON messages with descriptors over a SOCK_SEQPACKET socket.
 type Conn struct{ *net.UnixConn }
 

@@ -12,7 +12,6 @@ import (
 	"encoding/json"
 
 	"github.com/hutchbox/hutch/internal/cgroup"
-	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
 // Version rises with each addition, so that a server can tell what a keeper knows.
@@ -77,8 +76,6 @@ const (
 	// HostWire and GuestWire are the two ends of the wire.
 	HostWire  = "wire.host"
 	GuestWire = "wire.guest"
-	// SharePrefix, followed by an index, names the descriptors of Request.Shares.
-	SharePrefix = "share."
 )
 
 // The files of a save, in gVisor's order. They have the same names on disk.
@@ -98,10 +95,29 @@ type Request struct {
 
 // Spec describes a machine, apart from its descriptors.
 type Spec struct {
-	Limits sandbox.Limits `json:"limits"`
+	Limits Limits `json:"limits"`
 	// Host makes the root from the host's system directories.
 	Host bool `json:"host,omitempty"`
 }
+
+// Limits are sandbox.Limits. That package is not imported, as each kernel would
+// pay for it in time and memory.
+type Limits struct {
+	CPUs      int   `json:"cpus"`
+	Memory    int64 `json:"memory"`
+	Disk      int64 `json:"disk"`
+	Processes int   `json:"processes"`
+}
+
+// Exit is why a machine ended, in the words of sandbox.EndReason.
+type Exit string
+
+// The reasons for ending.
+const (
+	Killed      Exit = "killed"
+	OutOfMemory Exit = "out of memory"
+	Crash       Exit = "crash"
+)
 
 // Reply answers a Request, or reports on a machine to a watcher.
 type Reply struct {
@@ -138,8 +154,8 @@ type Status struct {
 	// Orphan marks a running machine whose wire died with an earlier keeper.
 	Orphan bool `json:"orphan,omitempty"`
 	// Exit is set once the machine has ended, and Log then holds its last words.
-	Exit sandbox.EndReason `json:"exit,omitempty"`
-	Log  string            `json:"log,omitempty"`
+	Exit Exit   `json:"exit,omitempty"`
+	Log  string `json:"log,omitempty"`
 }
 
 // Sample is sandbox.Usage, in nanoseconds and bytes.

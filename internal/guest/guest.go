@@ -1,29 +1,120 @@
-// Package guest is the first process of a sandbox.
+// Package guest is the first process of a sandbox. It serves the host's control
+// calls and the process and file API, and reaps orphans. It runs once for each
+// sandbox and is part of every snapshot, so it keeps its heap and threads few,
+// and nothing in it wakes while the sandbox is idle.
 package guest
 
 import (
-	"fmt"
+	"context"
+	"encoding/json"
 	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
 
+	"github.com/hutchbox/hutch/internal/guest/account"
+	"github.com/hutchbox/hutch/internal/guest/files"
+	"github.com/hutchbox/hutch/internal/guest/process"
+	"github.com/hutchbox/hutch/internal/guest/setup"
 	"github.com/hutchbox/hutch/internal/guestapi"
 )
 
-// Main serves the control port.
+// Guest is the state of one sandbox's daemon.
+type Guest struct {
+	root     setup.Root
+	defaults *account.Defaults
+	table    *process.Table
+	conns    connections
+	// memory is the sandbox's limit, for messages.
+	memory atomic.Int64
+
+	// claiming guards mounts.
+	claiming sync.Mutex
+	mounts   setup.Mounts
+}
+
+// New returns a daemon that finds accounts and system files under root, and
+// answers only connections from host. It reaps every child of the process.
+func New(root string, host netip.Addr) *Guest {
+	return &Guest{
+		root:     setup.Root(root),
+		defaults: account.NewDefaults(account.NewDatabase(root)),
+		table:    process.NewTable(),
+		conns:    connections{host: host, open: map[net.Conn]struct{}{}},
+	}
+}
+
+// Main serves as PID 1, and returns only on failure.
 func Main() error {
-	listener, err := net.Listen("tcp4", fmt.Sprint(":", guestapi.ControlPort))
+	// A second processor would mostly spin, and each wake-up is dear under gVisor.
+	runtime.GOMAXPROCS(1)
+	syscall.Umask(0o022)
+	g := New("/", guestapi.GatewayAddr)
+	g.handleSignals()
+	// The control port opens last, as its answer means that all is ready.
+	daemon, err := listen(guestapi.DaemonPort)
 	if err != nil {
 		return err
 	}
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return err
-		}
-		go func() {
-			defer conn.Close()
-			for guestapi.ReadMessage(conn, guestapi.MaxRequest, &guestapi.Request{}) == nil {
-				_ = guestapi.WriteMessage(conn, guestapi.Reply{Hello: guestapi.Hello{Protocol: guestapi.Protocol}})
-			}
-		}()
+	control, err := listen(guestapi.ControlPort)
+	if err != nil {
+		return err
 	}
+	return g.Serve(control, daemon)
+}
+
+func listen(port int) (net.Listener, error) {
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp4", "0.0.0.0:"+strconv.Itoa(port))
+}
+
+// Serve answers on both listeners until one of them is closed.
+func (g *Guest) Serve(control, daemon net.Listener) error {
+	mux := http.NewServeMux()
+	process.Register(mux, g.table, g.defaults)
+	files.Register(mux, g.defaults)
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(g.defaults.Env())
+	})
+	server := &http.Server{Handler: mux, ConnState: func(conn net.Conn, state http.ConnState) {
+		if state == http.StateClosed {
+			g.conns.forget(conn)
+		}
+	}}
+	failed := make(chan error, 2)
+	go func() { failed <- server.Serve(hostListener{daemon, &g.conns}) }()
+	go func() { failed <- g.serveControl(hostListener{control, &g.conns}) }()
+	return <-failed
+}
+
+// handleSignals answers the host's memory guard and makes every other signal
+// harmless. They are caught, not ignored, as commands would inherit that.
+func (g *Guest) handleSignals() {
+	stray := make(chan os.Signal, 1)
+	for sig := syscall.Signal(1); sig <= 64; sig++ {
+		if sig != syscall.SIGURG && sig != syscall.SIGCHLD {
+			signal.Notify(stray, sig)
+		}
+	}
+	pressure := make(chan os.Signal, 1)
+	signal.Notify(pressure, guestapi.MemorySignal)
+	go func() {
+		for range pressure {
+			g.table.KillLargest(g.memory.Load())
+			// A signal that came meanwhile was about the same memory.
+			select {
+			case <-pressure:
+			default:
+			}
+		}
+	}()
 }

@@ -73,6 +73,11 @@ func ReadMessage(r io.Reader, limit uint32, message any) error {
 // AckHeader, on a request for a process stream, promises that the request body
 // goes on after its one message with acknowledgements: each is the number of
 // frames of the reply, as eight big-endian bytes, that have reached the caller.
-// The guest keeps the rest for the next attach. While the caller is slow, the
-// host repeats the last number to show that it is still there.
+// The guest keeps the rest for the next attach. The host repeats a number while
+// the caller is slow, to show that it is still there, and sends a lower one to
+// take back frames that a departing caller may have missed. The end of the body
+// ends the stream.
 const AckHeader = "Hutch-Acks"
+
+// MaxStreamRequest is the most bytes in the message that opens a process stream.
+const MaxStreamRequest = 8 << 20

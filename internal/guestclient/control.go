@@ -58,6 +58,7 @@ func (c *Client) Prepare(ctx context.Context, prepare guestapi.Prepare) error {
 // The guest then drops every other connection, so make no other call meanwhile.
 // What it refuses, such as a mount over a file, is a *Refusal.
 func (c *Client) Claim(ctx context.Context, claim guestapi.Claim) error {
+	c.daemon.CloseIdleConnections()
 	return c.call(ctx, callTimeout, guestapi.Request{Op: guestapi.OpClaim, Claim: &claim})
 }
 

@@ -657,7 +657,10 @@ type StartRequest struct {
 	// A name by which to select the command later.
 	Tag *string `protobuf:"bytes,3,opt,name=tag,proto3,oneof" json:"tag,omitempty"`
 	// False gives the command the null device. Absent means true.
-	Stdin         *bool `protobuf:"varint,4,opt,name=stdin,proto3,oneof" json:"stdin,omitempty"`
+	Stdin *bool `protobuf:"varint,4,opt,name=stdin,proto3,oneof" json:"stdin,omitempty"`
+	// Ends the command when its leader exits, even if a child still holds its
+	// output (hutch only).
+	EndWithLeader bool `protobuf:"varint,100,opt,name=end_with_leader,json=endWithLeader,proto3" json:"end_with_leader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +719,13 @@ func (x *StartRequest) GetTag() string {
 func (x *StartRequest) GetStdin() bool {
 	if x != nil && x.Stdin != nil {
 		return *x.Stdin
+	}
+	return false
+}
+
+func (x *StartRequest) GetEndWithLeader() bool {
+	if x != nil {
+		return x.EndWithLeader
 	}
 	return false
 }
@@ -951,9 +961,12 @@ func (*UpdateResponse) Descriptor() ([]byte, []int) {
 }
 
 type SendInputRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Process       *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
-	Input         *ProcessInput          `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Process *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
+	Input   *ProcessInput          `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
+	// How many bytes of input precede this one. What the command already has is
+	// dropped, so that a call can be repeated safely (hutch only).
+	Offset        *uint64 `protobuf:"varint,100,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1000,6 +1013,13 @@ func (x *SendInputRequest) GetInput() *ProcessInput {
 		return x.Input
 	}
 	return nil
+}
+
+func (x *SendInputRequest) GetOffset() uint64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
 }
 
 type SendInputResponse struct {
@@ -1843,12 +1863,13 @@ const file_process_proto_rawDesc = "" +
 	"\x05event\"\r\n" +
 	"\vListRequest\"B\n" +
 	"\fListResponse\x122\n" +
-	"\tprocesses\x18\x01 \x03(\v2\x14.process.ProcessInfoR\tprocesses\"\xb1\x01\n" +
+	"\tprocesses\x18\x01 \x03(\v2\x14.process.ProcessInfoR\tprocesses\"\xd9\x01\n" +
 	"\fStartRequest\x120\n" +
 	"\aprocess\x18\x01 \x01(\v2\x16.process.ProcessConfigR\aprocess\x12#\n" +
 	"\x03pty\x18\x02 \x01(\v2\f.process.PTYH\x00R\x03pty\x88\x01\x01\x12\x15\n" +
 	"\x03tag\x18\x03 \x01(\tH\x01R\x03tag\x88\x01\x01\x12\x19\n" +
-	"\x05stdin\x18\x04 \x01(\bH\x02R\x05stdin\x88\x01\x01B\x06\n" +
+	"\x05stdin\x18\x04 \x01(\bH\x02R\x05stdin\x88\x01\x01\x12&\n" +
+	"\x0fend_with_leader\x18d \x01(\bR\rendWithLeaderB\x06\n" +
 	"\x04_ptyB\x06\n" +
 	"\x04_tagB\b\n" +
 	"\x06_stdin\"<\n" +
@@ -1864,10 +1885,12 @@ const file_process_proto_rawDesc = "" +
 	"\aprocess\x18\x01 \x01(\v2\x18.process.ProcessSelectorR\aprocess\x12#\n" +
 	"\x03pty\x18\x02 \x01(\v2\f.process.PTYH\x00R\x03pty\x88\x01\x01B\x06\n" +
 	"\x04_pty\"\x10\n" +
-	"\x0eUpdateResponse\"s\n" +
+	"\x0eUpdateResponse\"\x9b\x01\n" +
 	"\x10SendInputRequest\x122\n" +
 	"\aprocess\x18\x01 \x01(\v2\x18.process.ProcessSelectorR\aprocess\x12+\n" +
-	"\x05input\x18\x02 \x01(\v2\x15.process.ProcessInputR\x05input\"\x13\n" +
+	"\x05input\x18\x02 \x01(\v2\x15.process.ProcessInputR\x05input\x12\x1b\n" +
+	"\x06offset\x18d \x01(\x04H\x00R\x06offset\x88\x01\x01B\t\n" +
+	"\a_offset\"\x13\n" +
 	"\x11SendInputResponse\"\xea\x02\n" +
 	"\x12StreamInputRequest\x12>\n" +
 	"\x05start\x18\x01 \x01(\v2&.process.StreamInputRequest.StartEventH\x00R\x05start\x12;\n" +
@@ -2038,6 +2061,7 @@ func file_process_proto_init() {
 	file_process_proto_msgTypes[8].OneofWrappers = []any{}
 	file_process_proto_msgTypes[10].OneofWrappers = []any{}
 	file_process_proto_msgTypes[12].OneofWrappers = []any{}
+	file_process_proto_msgTypes[14].OneofWrappers = []any{}
 	file_process_proto_msgTypes[16].OneofWrappers = []any{
 		(*StreamInputRequest_Start)(nil),
 		(*StreamInputRequest_Data)(nil),

@@ -1,0 +1,124 @@
+package guest
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/hutchbox/hutch/internal/guestapi"
+)
+
+// maxErrorText keeps a reply within guestapi.MaxReply, however it is escaped.
+const maxErrorText = 8 << 10
+
+func (g *Guest) serveControl(listener net.Listener) error {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		go g.answer(conn)
+	}
+}
+
+// answer serves the calls on one control connection.
+func (g *Guest) answer(conn net.Conn) {
+	defer g.conns.forget(conn)
+	defer conn.Close()
+	// The buffer makes a call one read.
+	in := bufio.NewReader(conn)
+	for {
+		var request guestapi.Request
+		if guestapi.ReadMessage(in, guestapi.MaxRequest, &request) != nil {
+			return
+		}
+		var local *net.TCPConn
+		var err error
+		switch {
+		case request.Op == guestapi.OpPing:
+		case request.Op == guestapi.OpPrepare && request.Prepare != nil:
+			err = g.prepare(*request.Prepare)
+		case request.Op == guestapi.OpClaim && request.Claim != nil:
+			g.conns.dropAllBut(conn)
+			err = g.claim(*request.Claim)
+		case request.Op == guestapi.OpDial:
+			local, err = dialLoopback(request.Port)
+		default:
+			err = fmt.Errorf("this guest does not know the call %q", request.Op)
+		}
+
+		reply := guestapi.Reply{Hello: guestapi.Hello{Protocol: guestapi.Protocol}}
+		if err != nil {
+			reply.Error = err.Error()
+			reply.Error = reply.Error[:min(len(reply.Error), maxErrorText)]
+		}
+		err = guestapi.WriteMessage(conn, reply)
+		if local != nil {
+			join(conn, in, local)
+			return
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// claim is on the path of every create. Without mounts it makes no system call.
+func (g *Guest) claim(claim guestapi.Claim) error {
+	env := make(map[string]string, len(claim.Env)+3)
+	maps.Copy(env, claim.Env)
+	env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", claim.SandboxID, claim.TemplateID
+	g.defaults.SetSandboxEnv(env)
+
+	g.claiming.Lock()
+	defer g.claiming.Unlock()
+	return g.mounts.Set(claim.Mounts, func(dir string) error {
+		caller, err := g.defaults.Caller("")
+		if err != nil {
+			return err
+		}
+		return caller.MakeDirs(dir)
+	})
+}
+
+func dialLoopback(port uint16) (*net.TCPConn, error) {
+	if port != guestapi.ControlPort && port != guestapi.DaemonPort {
+		dialer := net.Dialer{Timeout: 10 * time.Second, KeepAlive: -1}
+		for _, addr := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
+			conn, err := dialer.Dial("tcp", netip.AddrPortFrom(addr, port).String())
+			if err != nil {
+				continue
+			}
+			// Dialling a closed port can, by chance, connect a socket to itself.
+			if conn.LocalAddr().String() != conn.RemoteAddr().String() {
+				return conn.(*net.TCPConn), nil
+			}
+			_ = conn.Close()
+		}
+	}
+	return nil, fmt.Errorf("nothing listens on port %d", port)
+}
+
+// join copies both ways, passing half-closes on, until both ends are done or one fails.
+func join(host net.Conn, fromHost io.Reader, local *net.TCPConn) {
+	defer local.Close()
+	pass := func(to net.Conn, from io.Reader) {
+		// The wrappers keep the copy from taking pipes for splice.
+		_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 32<<10))
+		if half, ok := to.(*net.TCPConn); err != nil || !ok || half.CloseWrite() != nil {
+			_ = host.Close()
+			_ = local.Close()
+		}
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		pass(local, fromHost)
+	}()
+	pass(host, local)
+	<-done
+}

@@ -14,15 +14,17 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/guestapi/processpb"
+	"github.com/hutchbox/hutch/internal/guestclient"
+	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
 // A Connect stream is frames: a flag byte, a four-byte length and a message.
 const (
 	frameHeader = 5
 	flagEnd     = 2
-	// maxStart is well above the arguments and environment that Linux accepts.
-	maxStart = 8 << 20
+	maxStart    = guestapi.MaxStreamRequest
 )
 
 var streamCodecs = map[string]func([]byte, proto.Message) error{
@@ -54,7 +56,7 @@ func (h *handler) start(x *exchange) {
 		return
 	}
 	h.recordCommand(x, &request)
-	x.r.Body, x.r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	x.r.Body = io.NopCloser(bytes.NewReader(body))
 	h.attach(x)
 }
 
@@ -71,8 +73,35 @@ func decodeOnlyFrame(body []byte, decode func([]byte, proto.Message) error, mess
 	return nil
 }
 
-// attach relays a command's output.
-func (h *handler) attach(x *exchange) { h.stream(x) }
+// attach relays a command's output, so that the guest keeps what was not delivered.
+func (h *handler) attach(x *exchange) {
+	confine(x.w.Header(), nil)
+	// The relay tells the caller's leaving from the sandbox's stopping, and judges
+	// by the caller's connection how much was delivered.
+	r := x.caller.WithContext(x.caller.Context())
+	r.Header, r.Body = x.r.Header, x.r.Body
+	err := x.visit.Guest.RelayProcess(x.w, r, guestclient.RelayOptions{Stop: x.visit.Done})
+	switch {
+	case errors.Is(err, guestclient.ErrStreamCut):
+		// Unlike a cut connection, an error frame leaves the client the output
+		// that it has received and not yet read.
+		x.explainCut = func(state sandbox.State) { endStream(x.w, connect.CodeUnavailable, whyCut(state)) }
+	case err != nil:
+		h.fail(x, err)
+	}
+}
+
+// whyCut explains a stream that ended early. Told that the sandbox was not
+// found, the SDK skips its health probe, which would wake one that just paused.
+func whyCut(state sandbox.State) string {
+	switch state {
+	case sandbox.Ended:
+		return "The sandbox was not found: the sandbox was killed or reached its end of life while the command ran"
+	case sandbox.Paused:
+		return "The sandbox was not found running. It was paused; connect to it, then attach to the command by its pid"
+	}
+	return "The connection to the sandbox ended before the stream completed; attach to the command again by its pid"
+}
 
 func endStream(w io.Writer, code connect.Code, message string) {
 	body, _ := json.Marshal(map[string]any{"error": map[string]string{"code": code.String(), "message": message}})

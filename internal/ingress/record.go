@@ -24,14 +24,9 @@ const (
 )
 
 const (
-	// maxRecordedText bounds the work of masking a command.
-	maxRecordedText = 8 << 10
 	// maxRecordedParts is how many files of one upload are recorded by name.
 	maxRecordedParts = 1000
 	maxRecordedPath  = 4096
-	// minMaskedValue keeps values such as "1" and "true" from blanking a command.
-	minMaskedValue = 8
-	mask           = "***"
 )
 
 // record attributes an event to the key that created the sandbox, since
@@ -82,46 +77,6 @@ func commandText(process *processpb.ProcessConfig) string {
 		}
 	}
 	return strings.Join(words, " ")
-}
-
-// secretShapes are where credentials usually sit in a command. Each keeps its
-// first group. What they mask holds no shell syntax, so that they cannot be
-// used to hide a second command.
-var secretShapes = func() []*regexp.Regexp {
-	const value = `[\w@%+=:,./~!*#^-]+`
-	return []*regexp.Regexp{
-		regexp.MustCompile(`(://)[\w%+=:,.~!*-]+(?P<after>@)`),
-		regexp.MustCompile(`(://[\w@%+:,./~*-]+\?)` + value + `(?:&[\w.%-]+=` + value + `)*`),
-		regexp.MustCompile(`(?i)((?:password|passwd|secret|token|credential|signature|sig|key)s?(?:=|: |": ?)["']?)` + value),
-		regexp.MustCompile(`(?i)((?:--password|--token|--api-key|bearer|authorization: (?:basic|token)) ["']?)` + value),
-		regexp.MustCompile(`(e2b_)[0-9a-f]{40}`),
-	}
-}()
-
-// maskSecrets hides the given values, and whatever looks like a credential. It
-// cuts a long command, and says so.
-func maskSecrets(command string, secrets []string) string {
-	size := len(command)
-	secrets = slices.DeleteFunc(secrets, func(s string) bool { return len(s) < minMaskedValue || len(s) > size })
-	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
-	// A secret that straddles the cut must be masked before it is cut.
-	if len(secrets) > 0 {
-		command = command[:min(size, maxRecordedText+len(secrets[0]))]
-	}
-	cut := len(command) < size
-	for _, secret := range secrets {
-		command = strings.ReplaceAll(command, secret, mask)
-	}
-	if len(command) > maxRecordedText {
-		command, cut = command[:maxRecordedText], true
-	}
-	for _, shape := range secretShapes {
-		command = shape.ReplaceAllString(command, "${1}"+mask+"${after}")
-	}
-	if cut {
-		return strings.ToValidUTF8(command, "") + "… (" + strconv.Itoa(size) + " bytes in all)"
-	}
-	return command
 }
 
 func (h *handler) recordDownload(x *exchange) {

@@ -96,6 +96,14 @@ func (m *Manager) spawn(ctx context.Context, project string, config Config, obta
 	if config.Mounts, shares, err = m.approveMounts(ctx, project, config.Mounts); err != nil {
 		return Sandbox{}, err
 	}
+	if len(shares) > 0 {
+		m.mounting.Store(id, config.Mounts)
+		defer m.mounting.Delete(id)
+		// A volume may have been deleted before it was seen to be in use.
+		if _, _, err = m.approveMounts(ctx, project, config.Mounts); err != nil {
+			return Sandbox{}, err
+		}
+	}
 	in, err := obtain(shares)
 	if err != nil {
 		return Sandbox{}, cmp.Or(context.Cause(ctx), err)

@@ -53,6 +53,9 @@ type Manager struct {
 	// work counts operations and background goroutines.
 	work sync.WaitGroup
 
+	// mounting holds the []Mount of each sandbox that is being made, by its id.
+	mounting sync.Map
+
 	mu sync.RWMutex
 	// entries holds the running and paused sandboxes.
 	entries map[string]*entry

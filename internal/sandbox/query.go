@@ -34,11 +34,17 @@ func (m *Manager) CountRunning(project string) int {
 	return n
 }
 
-// UsesVolume reports whether a running or paused sandbox mounts the volume.
+// UsesVolume reports whether a starting, running or paused sandbox mounts the volume.
 func (m *Manager) UsesVolume(volumeID string) bool {
-	return m.any(func(s *Sandbox) bool {
-		return slices.ContainsFunc(s.Mounts, func(mount Mount) bool { return mount.VolumeID == volumeID })
-	})
+	has := func(mounts []Mount) bool {
+		return slices.ContainsFunc(mounts, func(mount Mount) bool { return mount.VolumeID == volumeID })
+	}
+	for _, mounts := range m.mounting.Range {
+		if has(mounts.([]Mount)) {
+			return true
+		}
+	}
+	return m.any(func(s *Sandbox) bool { return has(s.Mounts) })
 }
 
 // UsesTemplate reports whether a running or paused sandbox was made from the template.

@@ -25,7 +25,7 @@ test: build
 
 # Groups of rows go in ARGS: make bench ARGS='create pause'
 bench: build
-	@scripts/need mmdebstrap ip node npm runc
+	@scripts/need mmdebstrap ip node npm runc gcc
 	HUTCH_TEST_BIN=$(CURDIR)/bin go run ./bench $(ARGS)
 
 lint: $(GOLANGCI)

@@ -98,6 +98,9 @@ func packages(t *testing.T) []goPackage {
 }
 
 func within(path string, names []string) bool {
+	if strings.HasPrefix(path, "internal/") {
+		return false // the standard library's own
+	}
 	path = strings.TrimPrefix(path, module) + "/"
 	return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(path, name+"/") })
 }
@@ -118,6 +121,7 @@ func TestPackagesImportOnlyWhatTheirPlaceAllows(t *testing.T) {
 				unlisted := rule.only != nil && strings.HasPrefix(dep, module) && !within(dep, rule.only)
 				if unlisted || within(dep, rule.never) || within(dep, rule.neverDirectly) && slices.Contains(p.Imports, dep) {
 					t.Errorf("%s depends on %s, but %s", p.ImportPath, dep, rule.reason)
+					break
 				}
 			}
 		}
@@ -127,9 +131,13 @@ func TestPackagesImportOnlyWhatTheirPlaceAllows(t *testing.T) {
 	}
 }
 
+func isHandWritten(file string) bool {
+	return !strings.HasSuffix(file, ".pb.go") && !strings.HasSuffix(file, ".connect.go")
+}
+
 func TestEveryPackageHasAComment(t *testing.T) {
 	for _, p := range packages(t) {
-		if p.Doc == "" && len(p.GoFiles) > 0 {
+		if p.Doc == "" && slices.ContainsFunc(p.GoFiles, isHandWritten) {
 			t.Errorf("%s has no package comment", p.ImportPath)
 		}
 	}

@@ -83,6 +83,10 @@ func Main(run func() int) {
 	os.Exit(code)
 }
 
+// Outside reports, before Main, whether this is the process that the user
+// started, which alone can reach the network.
+func Outside() bool { return os.Getenv(roleVar) == "" }
+
 // Root returns a path within the checkout.
 func Root(names ...string) string {
 	return filepath.Join(append([]string{world.Root}, names...)...)

@@ -1,0 +1,94 @@
+// Command bench measures hutch side by side with its baselines, in one run, and
+// prints each ratio beside its target. Its arguments choose groups of rows.
+//
+// Each group is a file that registers itself in groups.
+package main
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/hutchbox/hutch/test/harness"
+)
+
+var groups = map[string]func(*bench){}
+
+func main() {
+	names := os.Args[1:]
+	if harness.Outside() {
+		if err := prepare(names); err != nil {
+			fmt.Fprintln(os.Stderr, "bench:", err)
+			os.Exit(2)
+		}
+	}
+	harness.Main(func() int { return run(names) })
+}
+
+func prepare(names []string) error {
+	for _, name := range names {
+		if groups[name] == nil {
+			return fmt.Errorf("there is no group %q; choose from: %s", name, strings.Join(slices.Sorted(maps.Keys(groups)), " "))
+		}
+	}
+	if os.Geteuid() != 0 {
+		return fmt.Errorf("the baselines, runc and runsc, need root")
+	}
+	return buildRunsc()
+}
+
+// run returns 1 if a group could not be measured or a target was missed.
+func run(names []string) (code int) {
+	if len(names) == 0 {
+		names = slices.Sorted(maps.Keys(groups))
+	}
+	fmt.Println(describeMachine())
+	for _, name := range names {
+		fmt.Printf("\n%s\n\n%s", name, tableHead)
+		b := &bench{}
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			defer b.cleanUp()
+			groups[name](b)
+		}()
+		<-done
+		if b.failed || b.missed {
+			code = 1
+		}
+	}
+	return code
+}
+
+// bench is one group's run. It implements harness.T.
+type bench struct {
+	failed, missed bool
+	cleanups       []func()
+}
+
+func (b *bench) Helper()             {}
+func (b *bench) Failed() bool        { return b.failed }
+func (b *bench) Cleanup(undo func()) { b.cleanups = append(b.cleanups, undo) }
+
+func (b *bench) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+
+func (b *bench) Fatalf(format string, args ...any) {
+	b.Logf(format, args...)
+	b.failed = true
+	runtime.Goexit()
+}
+
+func (b *bench) must(err error) {
+	if err != nil {
+		b.Fatalf("%v", err)
+	}
+}
+
+func (b *bench) cleanUp() {
+	for _, undo := range b.cleanups {
+		defer undo()
+	}
+}

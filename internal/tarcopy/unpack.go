@@ -3,6 +3,7 @@ package tarcopy
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -71,6 +72,20 @@ func Unpack(r io.Reader, dest string, options Options) error {
 		}
 	}()
 	return u.unpack(top, base)
+}
+
+// Expect returns the stream r unchanged, once it has seen that its top-level
+// name is name. It is Options.Name for one who passes a stream on.
+func Expect(r io.Reader, name string) (io.Reader, error) {
+	var seen bytes.Buffer
+	top, err := tar.NewReader(io.TeeReader(io.LimitReader(r, bufferSize), &seen)).Next()
+	if err != nil {
+		return nil, fmt.Errorf("the copy is empty or damaged: %w", err)
+	}
+	if path.Clean(top.Name) != name {
+		return nil, unexpected(top.Name)
+	}
+	return io.MultiReader(&seen, r), nil
 }
 
 // place returns the directory and the name within it for the top-level entry.

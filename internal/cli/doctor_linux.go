@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/client"
+	"github.com/hutchbox/hutch/internal/doctor"
+	"github.com/hutchbox/hutch/internal/server"
+	"github.com/hutchbox/hutch/internal/template"
+)
+
+func doctorCommand() *cobra.Command {
+	settings := newServerSettings()
+	return withJSON(&cobra.Command{
+		Use:   "doctor",
+		Short: "Check this machine, and name the fix for what it lacks",
+		Long: `Check that this machine can run sandboxes, ending with a real one, and name the fix
+for each thing that it lacks. It exits with 1 if sandboxes cannot run, and with 0
+if there are only warnings. Run it as the user who will run hutch.`,
+		Args:              arguments(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := settings.load(cmd); err != nil {
+				return err
+			}
+			found := doctor.Run(cmd.Context(), doctor.Options{
+				Settings:  settings.Settings,
+				BaseReady: func() bool { return !needsBuilding(cmd, template.Base) },
+				Boot:      func(ctx context.Context) ([]string, error) { return trialBoot(ctx, settings.Settings) },
+			})
+			if err := printFindings(cmd, found); err != nil || doctor.Healthy(found) {
+				return err
+			}
+			return exitStatus(exitFailure)
+		},
+	})
+}
+
+func printFindings(cmd *cobra.Command, found []doctor.Finding) error {
+	if wantsJSON(cmd) {
+		return printJSON(cmd, found)
+	}
+	var rows [][]string
+	for _, f := range found {
+		rows = append(rows, []string{string(f.Status), f.Check, f.Detail})
+		if f.Fix != "" {
+			rows = append(rows, []string{"", "", "fix: " + f.Fix})
+		}
+	}
+	return printRows(cmd, rows)
+}
+
+func trialBoot(ctx context.Context, settings server.Settings) (unenforced []string, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute,
+		errors.New("it did not answer within a minute; `hutch run --verbose -- true` shows the log"))
+	defer cancel()
+	request := apiv1.NewSandbox{TemplateID: template.Host, AllowInternetAccess: new(false)}
+	sandbox, err := startPrivate(ctx, server.EmbedOptions{Settings: settings}, request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, sandbox.close()) }()
+	process, err := sandbox.Start(ctx, client.Command{Args: []string{"/bin/sh", "-c", "echo 42 > answer && read n < answer && exit $n"}})
+	if err != nil {
+		return nil, err
+	}
+	exit, err := process.Wait(ctx, client.Output{Stdout: io.Discard, Stderr: io.Discard, Waiting: func(string) {}, Attached: func() {}})
+	if err != nil {
+		return nil, err
+	}
+	if exit.Code != 42 {
+		return nil, fmt.Errorf("its shell could not write and read a file (status %d); try `hutch run -- sh`", exit.Code)
+	}
+	f, err := host{Client: sandbox.api}.inspect(ctx, sandbox.ID)
+	return f.Unenforced, err
+}

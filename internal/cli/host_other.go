@@ -1,0 +1,31 @@
+//go:build !linux
+
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutchbox/hutch/internal/apiv1"
+)
+
+var errNeedsLinux = errors.New("sandboxes run only on Linux; start `hutch serve` there, and set HUTCH_URL and HUTCH_API_KEY here")
+
+// hostCommands explain their absence.
+func hostCommands() []*cobra.Command {
+	var commands []*cobra.Command
+	for _, name := range []string{"run", "serve", "doctor"} {
+		commands = append(commands, &cobra.Command{
+			Use:                name,
+			Hidden:             true,
+			DisableFlagParsing: true,
+			RunE:               func(*cobra.Command, []string) error { return errNeedsLinux },
+		})
+	}
+	return commands
+}
+
+func localTemplates(*cobra.Command) ([]apiv1.Template, error) { return nil, errNeedsLinux }
+
+func pullLocally(*cobra.Command, string, bool) error { return errNeedsLinux }

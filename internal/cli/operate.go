@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/client"
+)
+
+func drainCommand() *cobra.Command {
+	return withJSON(&cobra.Command{
+		Use:   "drain",
+		Short: "Pause every sandbox, so that all survive a reboot",
+		Long: `Pause every running sandbox of every project, and return once all are on disk.
+Each keeps its deadline and comes back when next used. The server does the same
+when it is stopped with Ctrl-C or SIGTERM.`,
+		Args:              arguments(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: onServer(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			result, err := client.Decode[apiv1.DrainResult](c.Drain(cmd.Context()))
+			if err != nil {
+				return err
+			}
+			return printMade(cmd, fmt.Sprintf("paused %d", result.Paused), result)
+		}),
+	})
+}
+
+func diskCommand() *cobra.Command {
+	var collect bool
+	cmd := withJSON(&cobra.Command{
+		Use:               "disk",
+		SuggestFor:        []string{"df", "du", "gc", "prune"},
+		Short:             "Show what the data directory holds",
+		Example:           `  hutch disk --collect`,
+		Args:              arguments(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: onServer(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			call := c.GetDiskUse
+			if collect {
+				call = c.Collect
+			}
+			use, err := client.Decode[apiv1.DiskUse](call(cmd.Context()))
+			if err != nil {
+				return err
+			}
+			if wantsJSON(cmd) {
+				return printJSON(cmd, use)
+			}
+			var rows [][]string
+			var total int64
+			for _, part := range slices.Sorted(maps.Keys(use.Parts)) {
+				rows = append(rows, []string{part, bytesText(use.Parts[part])})
+				total += use.Parts[part]
+			}
+			return printRows(cmd, append(rows, []string{"total", bytesText(total)},
+				[]string{"free", fmt.Sprintf("%s, of which %s is kept in reserve", bytesText(use.FreeBytes), bytesText(use.ReserveBytes))}))
+		}),
+	})
+	cmd.Flags().BoolVar(&collect, "collect", false, "first remove the images, saves and runtimes that nothing refers to")
+	return cmd
+}
+
+func runtimeCommand() *cobra.Command {
+	retire := removeCommand("BUILD", "Remove kept builds; what they saved can then resume with files only", runtimeBuilds,
+		func(ctx context.Context, c *client.Client, build string) error {
+			return client.Done(c.RetireRuntime(ctx, build))
+		})
+	retire.Use, retire.Aliases = "retire BUILD...", nil
+	cmd := group("runtime", "List and retire the kept builds of the runtime",
+		listingCommand("List the kept builds and what needs each", "BUILD ISOLATION CURRENT RUNNING SAVED", listRuntimes,
+			func(r apiv1.Runtime) []string {
+				return []string{r.Build, r.Isolation, yesText(r.Current), strconv.Itoa(r.Running), strconv.Itoa(r.Saved)}
+			}),
+		retire,
+	)
+	cmd.Long = `Saved memory is restored only by the build that wrote it, so hutch keeps each build
+that a sandbox or a snapshot still needs. Retire one that has a flaw.`
+	return cmd
+}
+
+func listRuntimes(ctx context.Context, c *client.Client) ([]apiv1.Runtime, error) {
+	return client.Decode[[]apiv1.Runtime](c.ListRuntimes(ctx))
+}
+
+func yesText(yes bool) string {
+	if yes {
+		return "yes"
+	}
+	return ""
+}

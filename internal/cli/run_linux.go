@@ -1,0 +1,237 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/client"
+	"github.com/hutchbox/hutch/internal/netpolicy"
+	"github.com/hutchbox/hutch/internal/server"
+	"github.com/hutchbox/hutch/internal/template"
+)
+
+// runner is one `hutch run`. Its steps are plan, start, attach, report and close.
+type runner struct {
+	settings       *serverSettings
+	template       string
+	machine        machineFlags
+	network        networkFlags
+	user, dir      string
+	terminal       terminalFlags
+	attachment     attachment
+	quiet, verbose bool
+}
+
+func runCommand() *cobra.Command {
+	r := runner{settings: newServerSettings()}
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run a command in a new sandbox, with no server",
+		Long: `Run a command in a new sandbox, which ends with it. It needs no server, no download
+and no root. The sandbox sees this machine's programs under a private writable
+layer, and none of your files or variables. It is sized from this machine, and its
+network is closed. On exit, hutch lists what it denied.
+
+A --secret takes its value from your variable of that name, or else from the store
+of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
+
+` + statusHelp,
+		Example: `  hutch run -- python3 -c 'print(6*7)'
+  hutch run --memory 512m --timeout 30s -- python3 - < untrusted.py
+  hutch run --secret API_KEY@api.example.com -- sh -c 'curl -H "Authorization: Bearer $API_KEY" https://api.example.com'
+  hutch run --egress learn -- pip download requests   # prints the --allow flags that it needs
+  hutch run --template base -- bash`,
+		Annotations:       map[string]string{passesStatus: "yes"},
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              r.run,
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.SortFlags = false
+	flags.StringVar(&r.template, "template", template.Host, "make the sandbox from this `TEMPLATE`")
+	_ = cmd.RegisterFlagCompletionFunc("template", completeFlag(templateNames))
+	r.machine.add(cmd)
+	flags.Var(&r.attachment.timeout, "timeout", "kill the command after this long")
+	r.network.add(cmd, netpolicy.Closed)
+	r.settings.expose(cmd, "egress-allow-private", "egress-host", "egress-proxy")
+	flags.StringVarP(&r.user, "user", "u", "", "run as the sandbox's user with this `NAME`")
+	flags.StringVarP(&r.dir, "workdir", "w", "", "start in the sandbox's directory at this `PATH`")
+	r.terminal.add(cmd)
+	flags.BoolVarP(&r.attachment.noInput, "no-stdin", "n", false, "leave hutch's input unread")
+	flags.BoolVarP(&r.quiet, "quiet", "q", false, "say nothing of denials, or of limits that you did not ask for")
+	flags.BoolVar(&r.verbose, "verbose", false, "print hutch's own log")
+	return cmd
+}
+
+func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
+	if len(args) == 0 {
+		return usagef("name a command; the form is `hutch run [flags] -- COMMAND [ARG...]`")
+	}
+	if err := checkCommand(args); err != nil {
+		return err
+	}
+	options, request, err := r.plan(cmd, args)
+	if err != nil {
+		return err
+	}
+	// A built-in is built here, where the user can watch.
+	if r.template != template.Host && needsBuilding(cmd, r.template) {
+		if err := pullLocally(cmd, r.template, false); err != nil {
+			return err
+		}
+	}
+	signals, stop := catchSignals()
+	defer stop()
+	var sandbox *privateSandbox
+	err = interruptible(cmd.Context(), signals, func(ctx context.Context) (err error) {
+		sandbox, err = startPrivate(ctx, options, request)
+		return err
+	})
+	if sandbox != nil {
+		defer func() {
+			if closeErr := sandbox.close(); closeErr != nil {
+				notef(cmd, "the next run will finish cleaning up: %s", oneLine(closeErr))
+			}
+		}()
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.warnUnenforced(cmd, sandbox); err != nil {
+		return err
+	}
+	a := &r.attachment
+	a.command = client.Command{Args: args, User: r.user, Dir: r.dir, Env: r.machine.env.pairs, EndWithLeader: true}
+	a.terminal, a.ownsSandbox = r.terminal.wanted(), true
+	err = withShellHint(a.run(cmd, sandbox.Sandbox, signals), args)
+	r.report(cmd, sandbox)
+	return err
+}
+
+// plan checks the flags and settings, and starts nothing.
+func (r *runner) plan(cmd *cobra.Command, args []string) (server.EmbedOptions, apiv1.NewSandbox, error) {
+	request := apiv1.NewSandbox{
+		TemplateID: r.template,
+		Timeout:    new(forever).seconds(),
+		Metadata:   map[string]string{runLabel: path.Base(args[0])},
+	}
+	if timeout := r.attachment.timeout; timeout > 0 && timeout < forever/2 {
+		// The command's own timeout comes first. This one holds if hutch is stopped.
+		request.Timeout = new(timeout + duration(time.Minute)).seconds()
+	}
+	options := server.EmbedOptions{AllowHint: func(entry string) string { return "run hutch again with --allow " + shellQuote(entry) }}
+	if err := r.machine.apply(cmd, &request); err != nil {
+		return options, request, err
+	}
+	if err := r.network.apply(cmd, &request); err != nil {
+		return options, request, err
+	}
+	request.EnvVars = map[string]string{"LANG": "C.UTF-8"}
+	maps.Copy(request.EnvVars, r.machine.env.pairs)
+
+	var err error
+	if options.Secrets, err = r.ownSecrets(); err != nil {
+		return options, request, err
+	}
+	if err := r.settings.load(cmd); err != nil {
+		return options, request, err
+	}
+	if r.machine.isolation != "" {
+		r.settings.Isolation = []string{r.machine.isolation}
+	}
+	if r.verbose {
+		options.Log = r.settings.logger(cmd)
+	}
+	err = r.settings.sizeFromHost()
+	options.Settings = r.settings.Settings
+	return options, request, err
+}
+
+// ownSecrets returns the values of the secrets that this environment holds.
+func (r *runner) ownSecrets() (map[string]string, error) {
+	credentials, err := r.network.credentials()
+	values := map[string]string{}
+	for _, c := range credentials {
+		if _, both := r.machine.env.pairs[c.Env]; both {
+			return nil, usagef("--env would put %s in the sandbox, and --secret keeps it out; give only one", c.Env)
+		}
+		if value := strings.TrimSpace(os.Getenv(c.Env)); value != "" && strings.EqualFold(c.Secret, c.Env) {
+			values[c.Secret] = value
+		}
+	}
+	return values, err
+}
+
+func (r *runner) warnUnenforced(cmd *cobra.Command, sandbox *privateSandbox) error {
+	if r.quiet && !slices.ContainsFunc([]string{"cpus", "memory", "disk"}, cmd.Flags().Changed) {
+		return nil
+	}
+	f, err := host{Client: sandbox.api}.inspect(cmd.Context(), sandbox.ID)
+	for _, gap := range f.Unenforced {
+		notef(cmd, "%s", gap)
+	}
+	return err
+}
+
+// report says what the gateway learned or denied.
+func (r *runner) report(cmd *cobra.Command, sandbox *privateSandbox) {
+	seen, err := client.Decode[apiv1.LearnedPolicy](sandbox.api.GetLearnedPolicy(cmd.Context(), sandbox.ID))
+	if err != nil {
+		notef(cmd, "cannot say what the network allowed and denied: %v", err)
+		return
+	}
+	if !r.quiet {
+		for _, line := range denialLines(seen.Denied) {
+			notef(cmd, "%s", line)
+		}
+	}
+	if netpolicy.Mode(r.network.mode) != netpolicy.Learn {
+		return
+	}
+	if len(seen.AllowOut) == 0 {
+		notef(cmd, "this run reached no host, so it needs no --allow")
+	} else {
+		notef(cmd, "the least policy that allows this run: %s", allowFlags(seen.AllowOut))
+	}
+}
+
+// maxDenialLines keeps a guest from scrolling its own output away.
+const maxDenialLines = 20
+
+func denialLines(denied []apiv1.Denial) []string {
+	var lines, allowable []string
+	for _, d := range denied[:min(len(denied), maxDenialLines)] {
+		times := ""
+		if d.Count > 1 {
+			times = fmt.Sprintf(" %d times", d.Count)
+		}
+		lines = append(lines, fmt.Sprintf("denied %s%s: %s", d.Entry, times, d.Reason))
+		if d.Entry != "" && !slices.Contains(allowable, d.Entry) {
+			allowable = append(allowable, d.Entry)
+		}
+	}
+	if more := len(denied) - maxDenialLines; more > 0 {
+		lines = append(lines, fmt.Sprintf("denied %d more", more))
+	}
+	if len(allowable) > 0 {
+		lines = append(lines, "if you trust that, run again with: "+allowFlags(allowable))
+	}
+	return lines
+}
+
+func allowFlags(entries []string) string {
+	var words []string
+	for _, entry := range entries {
+		words = append(words, "--allow", shellQuote(entry))
+	}
+	return strings.Join(words, " ")
+}

@@ -1,0 +1,167 @@
+// Package doctor checks that this host can run sandboxes, and names the fix for
+// each thing that it lacks.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutchbox/hutch/internal/cgroup"
+	"github.com/hutchbox/hutch/internal/datadir"
+	"github.com/hutchbox/hutch/internal/runtime/gvisor"
+	"github.com/hutchbox/hutch/internal/server"
+	"github.com/hutchbox/hutch/internal/size"
+	"github.com/hutchbox/hutch/internal/template"
+)
+
+// Status is the outcome of a check.
+type Status string
+
+// The outcomes. Sandboxes run in spite of a Warning, and not after a Failed.
+const (
+	OK         Status = "ok"
+	Warning    Status = "warning"
+	Failed     Status = "failed"
+	NotChecked Status = "not checked"
+)
+
+// Finding is the result of one check.
+type Finding struct {
+	Check  string `json:"check"`
+	Status Status `json:"status"`
+	Detail string `json:"detail,omitempty"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// Options say what to check.
+type Options struct {
+	Settings server.Settings
+	// BaseReady reports whether the base template is built.
+	BaseReady func() bool
+	// Boot runs a command in a real sandbox and removes it. It returns the
+	// limits that were not enforced on it.
+	Boot func(context.Context) (unenforced []string, err error)
+}
+
+// Run makes every check. It boots a sandbox only if nothing else has failed.
+func Run(ctx context.Context, options Options) []Finding {
+	var found []Finding
+	for _, f := range gvisor.Check(ctx, options.Settings.GVisor) {
+		status := OK
+		if f.Problem != "" {
+			status = Failed
+		}
+		found = append(found, Finding{Check: f.Name, Status: status, Detail: f.Problem, Fix: f.Fix})
+	}
+	data := checkData(options.Settings)
+	found = append(found, data, checkMemory(options.Settings))
+	if data.Status != Failed {
+		found = append(found, checkBase(options))
+	}
+
+	boot := Finding{Check: "sandbox", Status: NotChecked, Detail: "mend what failed first"}
+	gaps := cgroup.Check()
+	if Healthy(found) {
+		start := time.Now()
+		if unenforced, err := options.Boot(ctx); err != nil {
+			boot = problem(boot.Check, Failed, err.Error())
+		} else {
+			boot.Status, gaps = OK, unenforced
+			boot.Detail = fmt.Sprintf("booted one, ran a command and removed it in %s", time.Since(start).Round(time.Millisecond))
+		}
+	}
+	for _, gap := range gaps {
+		found = append(found, problem("limits", Warning, gap))
+	}
+	if len(gaps) == 0 {
+		found = append(found, Finding{Check: "limits", Status: OK, Detail: "CPU, memory, processes and disk are enforced"})
+	}
+	return append(found, boot)
+}
+
+// Healthy reports whether no check failed.
+func Healthy(found []Finding) bool {
+	return !slices.ContainsFunc(found, func(f Finding) bool { return f.Status == Failed })
+}
+
+// problem splits text of the form "cause; fix", as hutch words its errors.
+func problem(check string, status Status, text string) Finding {
+	cause, fix, _ := strings.Cut(text, "; ")
+	return Finding{Check: check, Status: status, Detail: cause, Fix: fix}
+}
+
+func checkData(settings server.Settings) Finding {
+	const check = "data directory"
+	data, err := settings.OpenData()
+	if err != nil {
+		return problem(check, Failed, err.Error())
+	}
+	var disk unix.Statfs_t
+	if err := unix.Statfs(string(data), &disk); err != nil {
+		return problem(check, Failed, err.Error()+"; choose another with --data")
+	}
+	if err := tryWrite(data); err != nil {
+		return problem(check, Failed, err.Error()+"; choose another with --data")
+	}
+	return judgeDisk(Finding{Check: check}, string(data), &disk, settings.Sandbox.DiskReserve)
+}
+
+func tryWrite(data datadir.Dir) error {
+	file, err := os.CreateTemp(string(data), ".doctor-")
+	if err != nil {
+		return err
+	}
+	_ = file.Close()
+	return os.Remove(file.Name())
+}
+
+func judgeDisk(f Finding, path string, disk *unix.Statfs_t, reserve size.Bytes) Finding {
+	free := size.Bytes(int64(disk.Bavail) * disk.Bsize)
+	switch {
+	case disk.Flags&unix.ST_NOEXEC != 0:
+		f.Status, f.Detail = Failed, path+" is mounted noexec, and the runtime is run from there"
+		f.Fix = "choose another with --data"
+	case free <= reserve:
+		f.Status, f.Detail = Failed, fmt.Sprintf("%s has %s free, and %s is kept in reserve", path, free, reserve)
+		f.Fix = "free some space (`hutch disk --collect`), choose another with --data, or lower disk-reserve"
+	case disk.Type == unix.TMPFS_MAGIC || disk.Type == unix.RAMFS_MAGIC:
+		f.Status, f.Detail = Warning, path+" is in memory, so files use RAM and nothing survives a reboot"
+		f.Fix = "choose one on a disk with --data"
+	case disk.Type == unix.NFS_SUPER_MAGIC || disk.Type == unix.V9FS_MAGIC || disk.Type == unix.CIFS_SUPER_MAGIC || disk.Type == unix.SMB2_SUPER_MAGIC:
+		f.Status, f.Detail = Warning, path+" is on a network file system, where SQLite's locks may not hold"
+		f.Fix = "choose one on a local disk with --data"
+	default:
+		f.Status, f.Detail = OK, fmt.Sprintf("%s, %s free", path, free)
+	}
+	return f
+}
+
+func checkMemory(settings server.Settings) Finding {
+	const check = "memory"
+	memory, err := cgroup.HostMemory()
+	if err != nil {
+		return problem(check, Failed, err.Error()+"; mount /proc")
+	}
+	available := size.Bytes(memory.Available)
+	if reserve := settings.Sandbox.MemoryReserve; available <= reserve {
+		return problem(check, Failed, fmt.Sprintf("%s is available, and %s is kept in reserve; free some, or lower memory-reserve", available, reserve))
+	}
+	return Finding{Check: check, Status: OK, Detail: fmt.Sprintf("%s available of %s", available, size.Bytes(memory.Total))}
+}
+
+func checkBase(options Options) Finding {
+	check := template.Base + " template"
+	if options.BaseReady() {
+		return Finding{Check: check, Status: OK, Detail: "built"}
+	}
+	if err := options.Settings.Template.CheckBuild(); err != nil {
+		return problem(check, Warning, err.Error())
+	}
+	return Finding{Check: check, Status: OK, Detail: "not built yet, and this host has the tools to build it"}
+}

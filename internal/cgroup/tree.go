@@ -58,8 +58,9 @@ func (p place) distinct() []string {
 	return dirs
 }
 
-// Tree is where one keeper makes its machines' groups. It travels as JSON.
-// The zero value has no cgroups.
+// Tree is where one keeper makes its machines' groups. It travels as JSON, to
+// keepers of earlier builds too, so its fields only grow. The zero value has no
+// cgroups.
 type Tree struct {
 	place
 	// Unenforced says, one sentence each, which limits do not hold on this

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"github.com/hutchbox/hutch/internal/secret"
 	"github.com/hutchbox/hutch/internal/store"
 	"github.com/hutchbox/hutch/internal/template"
+	"github.com/hutchbox/hutch/internal/volume"
 )
 
 // plan is what differs between the long-lived server and a private one.
@@ -57,6 +59,8 @@ type node struct {
 	quotas    *quota.Meter
 	templates *template.Catalog
 	gateway   *egress.Gateway
+	volumes   *volume.Service // nil if private
+	mounts    sandbox.Volumes
 	runtimes  []sandbox.Runtime
 	sandboxes *sandbox.Manager
 	http      *http.Server
@@ -75,7 +79,7 @@ type node struct {
 func assemble(ctx context.Context, p *plan) (*node, error) {
 	n := &node{plan: p, failed: make(chan error, 1)}
 	n.stopping, n.stop = context.WithCancel(context.WithoutCancel(ctx))
-	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openSandboxes} {
+	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openVolumes, n.openSandboxes} {
 		if err := step(ctx); err != nil {
 			n.stop()
 			return nil, errors.Join(err, n.closeParts())
@@ -83,11 +87,11 @@ func assemble(ctx context.Context, p *plan) (*node, error) {
 	}
 	n.http = ingress.NewServer(ingress.New(ingress.Options{
 		Sandboxes: n.sandboxes, Audit: n.audit, Site: p.site, Log: p.log,
-		Next: api.New(api.Options{
+		Next: n.withVolumeContent(api.New(api.Options{
 			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
 			Quotas: n.quotas, Audit: n.audit, Host: n, Requests: n.store, Sealer: n.sealer,
 			Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
-		}),
+		})),
 	}), p.log)
 	return n, nil
 }
@@ -138,6 +142,31 @@ func (n *node) openGateway(context.Context) (err error) {
 	return err
 }
 
+// openVolumes gives a private server host mounts alone: the volumes in the data
+// directory are the long-lived server's.
+func (n *node) openVolumes(ctx context.Context) (err error) {
+	if n.private {
+		n.mounts, err = volume.NewHostMounts(n.data, n.settings.Volume.AllowMounts)
+		return err
+	}
+	n.volumes, err = volume.New(ctx, volume.Options{
+		Settings: n.settings.Volume, Data: n.data, Store: n.store, DiskReserve: n.settings.Sandbox.DiskReserve,
+		InUse: func(id string) bool { return n.sandboxes.UsesVolume(id) }, Audit: n.audit,
+	})
+	n.mounts = n.volumes
+	return err
+}
+
+func (n *node) withVolumeContent(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if n.volumes != nil && strings.HasPrefix(r.URL.Path, volume.ContentPrefix) {
+			n.volumes.ServeHTTP(w, r)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
 func (n *node) openSandboxes(ctx context.Context) (err error) {
 	n.templates = template.NewCatalog(template.Options{Data: n.data, Settings: n.settings.Template, AllowHost: n.private, Log: n.log})
 	n.undo = append(n.undo, n.templates.Close)
@@ -150,7 +179,7 @@ func (n *node) openSandboxes(ctx context.Context) (err error) {
 	}
 	n.sandboxes, err = sandbox.Open(ctx, sandbox.Options{
 		Settings: n.settings.Sandbox, Runtimes: n.runtimes, Store: n.store.Lifecycle(n.sealer),
-		Templates: n.templates, Gateway: n.gateway, Quotas: n.quotas, Audit: n.audit, Log: n.log,
+		Templates: n.templates, Volumes: n.mounts, Gateway: n.gateway, Quotas: n.quotas, Audit: n.audit, Log: n.log,
 		HostMemory: hostMemory, SavesDir: n.saves, CacheDir: n.cache,
 	})
 	return err

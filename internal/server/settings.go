@@ -21,6 +21,7 @@ import (
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/secret"
 	"github.com/hutchbox/hutch/internal/template"
+	"github.com/hutchbox/hutch/internal/volume"
 )
 
 // Settings are all the operator's choices.
@@ -35,6 +36,7 @@ type Settings struct {
 	Sandbox  sandbox.Settings
 	GVisor   gvisor.Settings
 	Template template.Settings
+	Volume   volume.Settings
 	Ingress  ingress.Settings
 	Egress   egress.Settings
 	Secret   secret.Settings
@@ -54,6 +56,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 	s.Sandbox.Flags(fs)
 	s.GVisor.Flags(fs)
 	s.Template.Flags(fs)
+	s.Volume.Flags(fs)
 	s.Ingress.Flags(fs)
 	s.Egress.Flags(fs)
 	s.Secret.Flags(fs)
@@ -63,7 +66,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 
 // check refuses what can be seen to be wrong before anything is touched.
 func (s *Settings) check() error {
-	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate())
+	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Volume.Validate())
 }
 
 func (s *Settings) checkIsolation() error {

@@ -16,9 +16,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hutchbox/hutch/internal/fault"
-	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/share/folder"
 )
+
+// Share is sandbox.Share, which the keeper and the file server do not import.
+type Share struct {
+	Name, Source       string
+	ReadOnly           bool
+	MaxBytes, MaxFiles int64
+}
 
 // Entry is one share in a manifest, which is a JSON list of them. Keepers of
 // earlier builds read it, so its fields only grow.
@@ -45,7 +51,7 @@ func Parse(manifest json.RawMessage) (entries []Entry, err error) {
 // Open prepares shares for a keeper that runs as the host's uid and gid. A
 // share with a cap is a volume. The caller closes the files, of which there are
 // none unless it is root: any other user leaves the opening to Complete.
-func Open(shares []sandbox.Share, uid, gid int) (manifest json.RawMessage, files []*os.File, err error) {
+func Open(shares []Share, uid, gid int) (manifest json.RawMessage, files []*os.File, err error) {
 	entries := make([]Entry, len(shares))
 	for i, s := range shares {
 		e := Entry{

@@ -139,9 +139,9 @@ func addWire(files protocol.Files) error {
 
 // openShares adds shares to a request and its files.
 func (r *Runtime) openShares(recorded []recordShare, request *protocol.Request, files protocol.Files) error {
-	shares := make([]sandbox.Share, len(recorded))
+	shares := make([]share.Share, len(recorded))
 	for i, s := range recorded {
-		shares[i] = sandbox.Share(s)
+		shares[i] = share.Share(s)
 	}
 	manifest, dirs, err := share.Open(shares, r.account.uid, r.account.gid)
 	request.Shares = manifest

@@ -33,6 +33,9 @@ const (
 )
 
 func (s *Site) loadTLS(settings Settings, keys string) error {
+	if settings.TLSCert == "" && settings.TLSKey == "" && keys == "" {
+		return nil
+	}
 	s.tls = &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}
 	if settings.TLSCert == "" && settings.TLSKey == "" {
 		ca, err := openLocalCA(keys, s.domain)

@@ -44,6 +44,9 @@ func NewServer(h http.Handler, log *slog.Logger) *http.Server {
 // Listener serves both TLS and plain HTTP on inner, telling them apart by each
 // connection's first byte. Closing it closes inner.
 func (s *Site) Listener(inner net.Listener) net.Listener {
+	if s.tls == nil {
+		return inner
+	}
 	l := &dualListener{Listener: inner, tls: s.tls, accepted: make(chan accepted)}
 	l.open, l.stop = context.WithCancel(context.Background())
 	l.workers.Go(l.acceptAll)

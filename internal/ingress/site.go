@@ -43,7 +43,8 @@ type Place struct {
 	Listen string
 	// PublicURL is the name that other machines use, if there is one.
 	PublicURL string
-	// Keys is the directory that keeps the local CA.
+	// Keys is the directory that keeps the local CA. Without it, and without
+	// the operator's certificate, the site has no TLS.
 	Keys string
 }
 

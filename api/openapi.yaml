@@ -820,6 +820,8 @@ components:
         name: {type: string}
         token: {type: string, description: For the content API; never sent to a read key}
         createdAt: *time
+        sizeBytes: *int64
+        maxBytes: *int64
 
     AuditEvent:
       type: object

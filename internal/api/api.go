@@ -25,9 +25,10 @@ import (
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/secret"
 	"github.com/hutchbox/hutch/internal/template"
+	"github.com/hutchbox/hutch/internal/volume"
 )
 
-// Options are what the API works with. All but the last two are required.
+// Options are what the API works with. All but the last three are required.
 type Options struct {
 	Sandboxes *sandbox.Manager
 	Templates *template.Catalog
@@ -44,6 +45,8 @@ type Options struct {
 	Domain string
 	Log    *slog.Logger
 
+	// Volumes also serves their contents, which have tokens of their own.
+	Volumes *volume.Service
 	// Ready returns why sandboxes cannot be created yet, or nil.
 	Ready func() error
 	// Stopping is closed to end the replies that would stream for ever.
@@ -69,6 +72,9 @@ func New(o Options) http.Handler {
 	}
 	for path, allowed := range methods {
 		mux.Handle(path, s.serve(route{need: anyone, handle: wrongMethod(allowed)}))
+	}
+	if o.Volumes != nil {
+		mux.Handle(volume.ContentPrefix, o.Volumes)
 	}
 	mux.Handle("/", s.serve(route{need: anyone, handle: noRoute}))
 	return mux

@@ -9,6 +9,7 @@ import (
 	"github.com/hutchbox/hutch/internal/auth"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/volume"
 )
 
 // scope returns the project that a request names, the key's own by default.
@@ -79,7 +80,12 @@ func (s *server) requireEmpty(c *call, project string) error {
 	boxes, _, boxErr := s.Sandboxes.List(c.ctx, sandbox.Query{Project: project, Page: first})
 	snapshots, _, snapshotErr := s.Sandboxes.Snapshots(c.ctx, sandbox.SnapshotQuery{Project: project, Page: first})
 	secrets, _, secretErr := s.Secrets.List(c.ctx, project, "", 1)
-	if err := cmp.Or(boxErr, snapshotErr, secretErr); err != nil {
+	var volumes []volume.Volume
+	var volumeErr error
+	if s.Volumes != nil {
+		volumes, volumeErr = s.Volumes.List(c.ctx, project)
+	}
+	if err := cmp.Or(boxErr, snapshotErr, secretErr, volumeErr); err != nil {
 		return err
 	}
 	var left string
@@ -88,6 +94,8 @@ func (s *server) requireEmpty(c *call, project string) error {
 		left = "sandboxes"
 	case len(snapshots) > 0:
 		left = "snapshots"
+	case len(volumes) > 0:
+		left = "volumes"
 	case len(secrets) > 0:
 		left = "secrets"
 	default:

@@ -60,6 +60,7 @@ func (s *server) routes() []route {
 		{"GET", "/sandboxes/{sandboxID}/logs", read, s.logsV1},
 		{"GET", "/v2/sandboxes/{sandboxID}/logs", read, s.logs},
 		{"GET", "/hutch/v1/sandboxes", read, s.listSandboxes("running", "paused", "ended")},
+		{"GET", "/hutch/v1/sandboxes/{sandboxID}", read, s.inspect},
 
 		{"POST", "/sandboxes/{sandboxID}/snapshots", use, s.idempotent(s.createSnapshot)},
 		{"GET", "/snapshots", read, s.listSnapshots},
@@ -73,6 +74,11 @@ func (s *server) routes() []route {
 		{"GET", "/secrets/{secret}", read, s.getSecret},
 		{"POST", "/secrets/{secret}", use, s.updateSecret},
 		{"DELETE", "/secrets/{secret}", use, s.deleteSecret},
+
+		{"POST", "/volumes", use, s.withVolumes(s.createVolume)},
+		{"GET", "/volumes", read, s.withVolumes(s.listVolumes)},
+		{"GET", "/volumes/{volumeID}", read, s.withVolumes(s.getVolume)},
+		{"DELETE", "/volumes/{volumeID}", use, s.withVolumes(s.deleteVolume)},
 
 		{"GET", "/hutch/v1/audit", read, s.readAudit},
 		{"GET", "/hutch/v1/usage", read, s.exportUsage},

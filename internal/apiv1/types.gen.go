@@ -556,7 +556,9 @@ type UsageRecord struct {
 // Volume defines model for Volume.
 type Volume struct {
 	CreatedAt time.Time `json:"createdAt,omitempty,omitzero"`
+	MaxBytes  int64     `json:"maxBytes,omitempty,omitzero"`
 	Name      string    `json:"name"`
+	SizeBytes int64     `json:"sizeBytes,omitempty,omitzero"`
 
 	// Token For the content API; never sent to a read key
 	Token    string `json:"token,omitempty,omitzero"`

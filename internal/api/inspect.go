@@ -1,0 +1,139 @@
+package api
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/size"
+	"github.com/hutchbox/hutch/internal/termtext"
+)
+
+// clause gathers the statements on one topic of a sandbox's contract.
+type clause []string
+
+func (c *clause) say(format string, args ...any) {
+	*c = append(*c, termtext.Escape(fmt.Sprintf(format, args...)))
+}
+
+func (s *server) inspect(c *call) (reply, error) {
+	box, err := s.Sandboxes.Get(c.ctx, c.key.Project, c.sandboxID())
+	if err != nil {
+		return reply{}, err
+	}
+	unenforced := s.Sandboxes.Unenforced(box.Tier)
+	return success(apiv1.Inspection{
+		Sandbox:    s.detail(box),
+		Limits:     apiv1.Limits{CPUs: box.Limits.CPUs, MemoryBytes: box.Limits.Memory, DiskBytes: box.Limits.Disk, Processes: box.Limits.Processes},
+		Unenforced: unenforced,
+		Mounts: convert(box.Mounts, func(m sandbox.Mount) apiv1.Mount {
+			return apiv1.Mount{Path: m.Path, Volume: m.Volume, Host: m.Host, ReadOnly: m.ReadOnly}
+		}),
+		Contract: []apiv1.Clause{
+			{Topic: "isolation", Statements: stateIsolation(box.Tier)},
+			{Topic: "limits", Statements: stateLimits(box.Limits, unenforced)},
+			{Topic: "sees", Statements: stateFiles(box)},
+			{Topic: "reachable", Statements: s.stateIngress(box)},
+			{Topic: "pause", Statements: statePause(box)},
+			{Topic: "ends", Statements: stateEnd(box)},
+		},
+	}), nil
+}
+
+func stateIsolation(tier string) (c clause) {
+	if tier == "gvisor" {
+		c.say("gvisor: its programs call a kernel of its own that runs in user space, not the host's.")
+	} else {
+		c.say("%s.", tier)
+	}
+	return c
+}
+
+func stateLimits(l sandbox.Limits, unenforced []string) (c clause) {
+	c.say("At most %s, %s of memory, %s of disk and %d processes.", count(int64(l.CPUs), "CPU"), size.Bytes(l.Memory), size.Bytes(l.Disk), l.Processes)
+	for _, sentence := range unenforced {
+		c.say("Not enforced here: %s", sentence)
+	}
+	return c
+}
+
+func stateFiles(box sandbox.Sandbox) (c clause) {
+	if box.Template.Root.Host {
+		c.say("The host's system directories, without its home directories, under a private writable layer.")
+	} else {
+		c.say("The template %s, under a private writable layer.", cmp.Or(box.Template.Name, box.Template.ID))
+	}
+	for _, m := range box.Mounts {
+		source, mode := "the host's "+m.Host, "writable"
+		if m.Volume != "" {
+			source = "the volume " + m.Volume
+		}
+		if m.ReadOnly {
+			mode = "read-only"
+		}
+		c.say("At %s, %s, %s.", m.Path, source, mode)
+	}
+	c.say("No other file of the host.")
+	return c
+}
+
+func (s *server) stateIngress(box sandbox.Sandbox) (c clause) {
+	c.say("Commands and files need its access token, which use and admin keys can get.")
+	who := "are open to anyone who can reach this server and knows its id"
+	if box.Ingress.Private {
+		who = "need its traffic token"
+	}
+	c.say("Its own servers, at <port>-%s.%s, %s.", box.ID, s.Domain, who)
+	return c
+}
+
+func statePause(box sandbox.Sandbox) (c clause) {
+	switch {
+	case box.State == sandbox.Ended:
+		c.say("Nothing of it is kept but this record, its audit events and its snapshots.")
+		return c
+	case box.State == sandbox.Running:
+		c.say("A pause keeps its files, memory and processes, and cuts its connections.")
+		c.say("While it runs, its files survive a restart of the server but not a loss of power.")
+	case box.Save.Parts.Memory:
+		c.say("It is paused, with its files, memory and processes on disk (%s).", size.Bytes(box.Save.Size))
+	default:
+		c.say("It is paused, with only its files on disk (%s); it will boot afresh.", size.Bytes(box.Save.Size))
+	}
+	if len(box.Mounts) > 0 {
+		c.say("Its mounts are not part of a pause or a snapshot, and its forks share them.")
+	}
+	if idle := box.Lifetime.PauseWhenIdle; idle > 0 {
+		c.say("It is paused after %s with no request, until the next.", idle)
+	}
+	if box.Drained || box.Lifetime.WakeOnTraffic && (box.State == sandbox.Running || box.Save.Parts.Memory) {
+		c.say("A request with its token wakes it from a pause.")
+	}
+	return c
+}
+
+func stateEnd(box sandbox.Sandbox) (c clause) {
+	at := box.Deadline.UTC().Format(time.RFC3339)
+	switch {
+	case box.State == sandbox.Ended:
+		c.say("It ended at %s: %s.", at, box.EndReason)
+	case box.State == sandbox.Paused && !box.Drained:
+		c.say("It has no deadline while it is paused, which it has been since %s.", at)
+	case !box.Lifetime.PauseOnTimeout:
+		c.say("At %s it is killed and its files are deleted, unless its timeout is extended.", at)
+	case box.Lifetime.PauseFilesOnly:
+		c.say("At %s it is paused with its files only, unless its timeout is extended.", at)
+	default:
+		c.say("At %s it is paused, unless its timeout is extended.", at)
+	}
+	return c
+}
+
+func count(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,11 +86,11 @@ func assemble(ctx context.Context, p *plan) (*node, error) {
 	}
 	n.http = ingress.NewServer(ingress.New(ingress.Options{
 		Sandboxes: n.sandboxes, Audit: n.audit, Site: p.site, Log: p.log,
-		Next: n.withVolumeContent(api.New(api.Options{
+		Next: api.New(api.Options{
 			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
-			Quotas: n.quotas, Audit: n.audit, Host: n, Requests: n.store, Sealer: n.sealer,
+			Quotas: n.quotas, Audit: n.audit, Volumes: n.volumes, Host: n, Requests: n.store, Sealer: n.sealer,
 			Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
-		})),
+		}),
 	}), p.log)
 	return n, nil
 }
@@ -155,16 +154,6 @@ func (n *node) openVolumes(ctx context.Context) (err error) {
 	})
 	n.mounts = n.volumes
 	return err
-}
-
-func (n *node) withVolumeContent(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if n.volumes != nil && strings.HasPrefix(r.URL.Path, volume.ContentPrefix) {
-			n.volumes.ServeHTTP(w, r)
-		} else {
-			next.ServeHTTP(w, r)
-		}
-	})
 }
 
 func (n *node) openSandboxes(ctx context.Context) (err error) {

@@ -53,7 +53,7 @@ func guestGetsWhatItWasPromised(r *Rig) {
 	g.Want(`awk '/MemTotal/ {print $2}' /proc/meminfo`, fmt.Sprint(spec.Limits.Memory>>10))
 	g.Want(`readlink /proc/1/exe`, guestapi.Program)
 	g.Want(`touch `+guestapi.Program+`.new 2>/dev/null || echo read-only`, "read-only")
-	g.Want(`echo $(awk -F: 'NR > 2 {print $1}' /proc/net/dev | sort)`, "eth0 lo")
+	g.Want(`echo $(awk -F: 'NR > 2 {print $1}' /proc/net/dev | tr -d ' ' | sort)`, "eth0 lo")
 	g.Want(`python3 -SIc '
 import socket
 s = socket.socket(type=socket.SOCK_DGRAM)
@@ -261,7 +261,7 @@ func failedStartLeavesNothing(r *Rig) {
 }
 
 func sharesComeAndGo(r *Rig) {
-	rw, ro := r.T.TempDir(), r.T.TempDir()
+	rw, ro := r.ShareDir(), r.ShareDir()
 	r.Must(os.WriteFile(ro+"/given", []byte("from the host"), 0o644))
 	shares := []sandbox.Share{{Name: "rw", Source: rw}, {Name: "ro", Source: ro, ReadOnly: true}}
 	const dir = guestapi.SharesDir

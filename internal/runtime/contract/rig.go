@@ -233,6 +233,15 @@ func (g *Guest) Want(script, want string) {
 	}
 }
 
+// ShareDir makes an empty directory that a guest may write to.
+func (r *Rig) ShareDir() string {
+	r.T.Helper()
+	dir := r.T.TempDir()
+	// No guest writes as root. Where root is the only user, this fails, and need not work.
+	_ = os.Chown(dir, 65534, 65534)
+	return dir
+}
+
 // SaveDir makes an empty directory for a save.
 func (r *Rig) SaveDir() string {
 	r.T.Helper()

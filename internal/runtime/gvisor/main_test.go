@@ -25,6 +25,10 @@ const (
 var programs, image = os.Getenv(programsVariable), os.Getenv(imageVariable)
 
 func TestMain(m *testing.M) {
+	if data := os.Getenv(serverVariable); data != "" {
+		fmt.Fprintln(os.Stderr, serveUntilKilled(data))
+		os.Exit(1)
+	}
 	if err := findFixtures(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

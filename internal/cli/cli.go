@@ -43,6 +43,8 @@ those, they use the server and the runs of the local data directory.`
   eval "$(hutch env)"                    # points the E2B SDKs at it
   hutch shell "$(hutch create)"`
 	root.SilenceErrors, root.SilenceUsage = true, true
+	// A group does nothing by itself, so its help shows only the form with a command.
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "{{if .Runnable}}", "{{if not .HasAvailableSubCommands}}", 1))
 	root.SetFlagErrorFunc(flagError)
 	root.PersistentFlags().String("data", "", "the data `DIR` (default ~/.local/share/hutch)")
 	root.PersistentFlags().String("config", "", "the settings `FILE` (default ~/.config/hutch/config.toml)")

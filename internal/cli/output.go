@@ -114,6 +114,8 @@ func whenText(t time.Time) string {
 	switch d := time.Until(t); {
 	case t.IsZero():
 		return ""
+	case d.Abs() < time.Second:
+		return "now"
 	case d > 0:
 		return "in " + strings.ToLower(units.HumanDuration(d))
 	default:

@@ -47,7 +47,7 @@ of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
 ` + statusHelp,
 		Example: `  hutch run -- python3 -c 'print(6*7)'
   hutch run --memory 512m --timeout 30s -- python3 - < untrusted.py
-  hutch run --secret API_KEY@api.example.com -- sh -c 'curl -H "Authorization: Bearer $API_KEY" https://api.example.com'
+  hutch run --secret 'API_KEY@api.example.com as bearer' -- curl https://api.example.com
   hutch run --egress learn -- pip download requests   # prints the --allow flags that it needs
   hutch run --template base -- bash`,
 		Annotations:       map[string]string{passesStatus: "yes"},

@@ -23,10 +23,10 @@ func (d *duration) Set(text string) error {
 	text = strings.TrimSpace(text)
 	value, err := time.ParseDuration(text)
 	if err != nil {
-		if days, ok := strings.CutSuffix(text, "d"); ok {
+		if days, ok := strings.CutSuffix(text, "d"); ok && isNumber(days) {
 			value, err = time.ParseDuration(days + "h")
-			value = min(value, math.MaxInt64/24) * 24
-		} else if _, notNumber := strconv.ParseFloat(text, 64); notNumber == nil {
+			value = min(max(value, 0), math.MaxInt64/24) * 24
+		} else if isNumber(text) {
 			value, err = time.ParseDuration(text + "s")
 		}
 	}
@@ -35,6 +35,11 @@ func (d *duration) Set(text string) error {
 	}
 	*d = duration(value)
 	return nil
+}
+
+func isNumber(text string) bool {
+	_, err := strconv.ParseFloat(text, 64)
+	return err == nil
 }
 
 func (d *duration) String() string {
@@ -73,7 +78,7 @@ func (m *moment) Set(text string) error {
 	}
 	// A bare number could be a year, Unix time or seconds ago.
 	var ago duration
-	if _, notNumber := strconv.ParseFloat(text, 64); notNumber == nil || ago.Set(text) != nil {
+	if isNumber(text) || ago.Set(text) != nil {
 		return fmt.Errorf("%q is not a time; write it like 10m or 7d (ago), 2026-01-31 or 2026-01-31T15:04:05Z", text)
 	}
 	m.at = new(time.Now().Add(-time.Duration(ago)))

@@ -2,9 +2,9 @@
 //
 // The flags are the only definition of the settings. The flag --egress-proxy is
 // also the variable HUTCH_EGRESS_PROXY and the key egress-proxy. A flag beats a
-// variable, and a variable beats the file. A flag whose help calls its value
-// `FILE` or `DIR` is a path: "~/" is expanded in it, and in the file it is
-// relative to the file.
+// variable, and a variable beats the file. A flag whose name ends in "-file",
+// or whose help calls its value `FILE` or `DIR`, is a path: "~/" is expanded in
+// it, and in the file it is relative to the file.
 package config
 
 import (
@@ -67,6 +67,10 @@ func Load(flags *pflag.FlagSet, source Source) error {
 	var errs []error
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed {
+			// A shell leaves the tilde in --data=~/state.
+			if isPath(flag) && flag.Value.Type() == "string" {
+				errs = append(errs, flag.Value.Set(expandHome(flag.Value.String())))
+			}
 			return
 		}
 		if text := strings.TrimSpace(os.Getenv(Variable(flag.Name))); text != "" {

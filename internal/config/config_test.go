@@ -87,6 +87,7 @@ host = { "a.test" = "127.0.0.1" }
 	})
 	t.Setenv("HOME", "/home/someone")
 	load(t, testFlags(t), Source{File: write(t, `data = "~/state"`)}, map[string]string{"data": "/home/someone/state"})
+	load(t, testFlags(t, "--data=~/state"), Source{}, map[string]string{"data": "/home/someone/state"})
 }
 
 func TestFilesWorkAsEditorsSaveThem(t *testing.T) {

@@ -81,7 +81,7 @@ func isList(flag *pflag.Flag) bool {
 }
 
 func set(flag *pflag.Flag, items []string, dir string) error {
-	if placeholder, _ := pflag.UnquoteUsage(flag); isPath(placeholder) {
+	if isPath(flag) {
 		for i, item := range items {
 			if items[i] = expandHome(item); dir != "" && item != "" && !filepath.IsAbs(items[i]) {
 				items[i] = filepath.Join(dir, item)
@@ -100,10 +100,11 @@ func set(flag *pflag.Flag, items []string, dir string) error {
 	return nil
 }
 
-func isPath(placeholder string) bool {
+func isPath(flag *pflag.Flag) bool {
+	placeholder, _ := pflag.UnquoteUsage(flag)
 	word, _, _ := strings.Cut(strings.ToUpper(placeholder), "[")
 	word, _, _ = strings.Cut(word, ",")
-	return word == "FILE" || word == "DIR"
+	return word == "FILE" || word == "DIR" || strings.HasSuffix(flag.Name, "-file")
 }
 
 // Explain rewords the error from setting flag to text, where it is one of the

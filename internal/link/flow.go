@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"time"
@@ -37,9 +38,22 @@ type TCPFlow struct {
 	send, receive int64
 }
 
-// Accept completes the handshake. Call it at most once.
-func (f *TCPFlow) Accept() (*Conn, error) {
+// Accept completes the handshake, unless ctx ends first. Call it at most once.
+func (f *TCPFlow) Accept(ctx context.Context) (*Conn, error) {
 	queue := new(waiter.Queue)
+	// Waking the handshake early makes it give up. It may not be waiting yet.
+	answered := make(chan struct{})
+	defer close(answered)
+	defer context.AfterFunc(ctx, func() {
+		for {
+			queue.Notify(waiter.WritableEvents)
+			select {
+			case <-answered:
+				return
+			case <-time.After(10 * time.Millisecond):
+			}
+		}
+	})()
 	endpoint, err := f.request.CreateEndpoint(queue)
 	f.request.Complete(err != nil)
 	f.request = nil

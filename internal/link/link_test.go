@@ -73,12 +73,12 @@ func checkEcho(t testing.TB, conn net.Conn, size int) {
 // echoHandler echoes every flow to outside and refuses the rest.
 type echoHandler struct{ flows atomic.Int32 }
 
-func (h *echoHandler) TCP(_ context.Context, flow *link.TCPFlow) {
+func (h *echoHandler) TCP(ctx context.Context, flow *link.TCPFlow) {
 	h.flows.Add(1)
 	if flow.Dst != outside {
 		return
 	}
-	if conn, err := flow.Accept(); err == nil {
+	if conn, err := flow.Accept(ctx); err == nil {
 		io.Copy(conn, conn)
 	}
 }

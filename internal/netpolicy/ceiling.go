@@ -47,7 +47,7 @@ func NewCeiling(spec CeilingSpec, machine Machine) (c *Ceiling, err error) {
 	if c.deny, err = ParseRules("--egress-deny", spec.Deny); err != nil {
 		return nil, err
 	}
-	if at := slices.IndexFunc(c.deny, Rule.scoped); at >= 0 {
+	if at := slices.IndexFunc(c.deny, Rule.Scoped); at >= 0 {
 		return nil, fmt.Errorf("--egress-deny entry %q: deny a whole host or port, without methods or a path", c.deny[at])
 	}
 	if c.passthrough, err = parsePassthrough("--egress-passthrough", spec.Passthrough); err != nil {
@@ -59,7 +59,7 @@ func NewCeiling(spec CeilingSpec, machine Machine) (c *Ceiling, err error) {
 func parsePassthrough(list string, entries []string) (Rules, error) {
 	rules, err := ParseRules(list, entries)
 	for _, r := range rules {
-		if !r.named() || r.name.IsZero() || r.scoped() {
+		if !r.named() || r.name.IsZero() || r.Scoped() {
 			return nil, fmt.Errorf("%s entry %q: give a host, such as example.com or *.example.com", list, r)
 		}
 	}

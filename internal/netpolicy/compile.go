@@ -96,7 +96,7 @@ func (p *Policy) checkPassthrough(passthrough Rules, whose string) error {
 			}
 		}
 		for _, allow := range p.allow {
-			if allow.scoped() && allow.scheme != HTTP && r.overlaps(allow) {
+			if allow.Scoped() && allow.scheme != HTTP && r.overlaps(allow) {
 				return fmt.Errorf("%spassthrough entry %q: the gateway cannot enforce %q without reading requests; drop one of the two", whose, r, allow)
 			}
 		}

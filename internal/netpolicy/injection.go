@@ -58,7 +58,9 @@ type Injection struct {
 }
 
 // IsZero reports whether the request is left alone.
-func (in Injection) IsZero() bool { return len(in.Headers) == 0 && len(in.Bindings) == 0 && !in.Guarded }
+func (in Injection) IsZero() bool {
+	return len(in.Headers) == 0 && len(in.Bindings) == 0 && !in.Guarded
+}
 
 // Injection returns what to do to t, an allowed request.
 func (p *Policy) Injection(t Target) (in Injection) {

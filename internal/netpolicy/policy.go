@@ -149,3 +149,13 @@ func (p *Policy) Budget() Budget { return p.budget }
 
 // Learns reports whether the owner asked for the least policy to be recorded.
 func (p *Policy) Learns() bool { return p.learns }
+
+// Names returns the exact names that the allow entries state.
+func (p *Policy) Names() (names []Name) {
+	for _, r := range slices.Concat(p.allow, p.ceiling.allow) {
+		if r.named() && !r.wildcard {
+			names = append(names, r.name)
+		}
+	}
+	return names
+}

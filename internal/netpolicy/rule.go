@@ -95,7 +95,7 @@ func parseRule(text string) (r Rule, err error) {
 	}
 	if r.prefix.IsValid() {
 		r.scheme = ""
-		if r.scoped() {
+		if r.Scoped() {
 			return r, errors.New("methods and paths need a host name, not an address")
 		}
 	}
@@ -207,11 +207,13 @@ func (r Rule) host() string {
 	}
 }
 
-func (r Rule) named() bool  { return !r.prefix.IsValid() }
-func (r Rule) scoped() bool { return len(r.methods) > 0 || r.path != "" }
+func (r Rule) named() bool { return !r.prefix.IsValid() }
+
+// Scoped reports whether r covers only some methods or paths.
+func (r Rule) Scoped() bool { return len(r.methods) > 0 || r.path != "" }
 
 // raw reports whether r, a name rule, allows traffic that cannot be read.
-func (r Rule) raw() bool { return r.port != 0 && r.scheme == "" && !r.scoped() }
+func (r Rule) raw() bool { return r.port != 0 && r.scheme == "" && !r.Scoped() }
 
 // coversHost matches whole labels, and a wildcard leaves out the bare domain.
 func (r Rule) coversHost(h Host) bool {
@@ -248,7 +250,7 @@ func (r Rule) allows(t Target, passthrough bool) bool {
 	case HTTP, HTTPS:
 		return (r.scheme == "" || r.scheme == t.Protocol) && r.coversRequest(t)
 	case TLS:
-		return r.raw() || passthrough && r.scheme != HTTP && !r.scoped()
+		return r.raw() || passthrough && r.scheme != HTTP && !r.Scoped()
 	case TCP:
 		return r.raw()
 	default:

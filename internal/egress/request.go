@@ -1,0 +1,166 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hutchbox/hutch/internal/netpolicy"
+)
+
+const (
+	// maxRequests bounds one sandbox's requests in progress.
+	maxRequests = 512
+	// flushDelay applies to replies of a stated length. Others are flushed at once.
+	flushDelay = 5 * time.Millisecond
+)
+
+// overrideHeaders make some servers act on another method, path or host than
+// the request's own, which is the one that was judged.
+var overrideHeaders = []string{
+	"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url",
+}
+
+// upgrades may follow a 101. Any other, such as h2c, could carry requests unread.
+var upgrades = []string{"websocket", "spdy/3.1"}
+
+// serveRequest judges one request on a connection to site, and passes it on.
+func (s *session) serveRequest(w http.ResponseWriter, r *http.Request, site netpolicy.Target) {
+	ctx, leave, ok := s.enter(r.Context())
+	if !ok {
+		panic(http.ErrAbortHandler)
+	}
+	defer leave()
+	defer s.requests.Add(-1)
+	e := &exchange{session: s, target: site}
+	e.target.Method, e.target.Path = r.Method, r.URL.EscapedPath()
+	var err error
+	if s.requests.Add(1) > maxRequests {
+		err = &denial{e.target, netpolicy.Verdict{Reason: tooMany}}
+	} else if err = e.check(r); err == nil {
+		e.verdict, err = s.authorize(ctx, e.target)
+	}
+	if err == nil {
+		err = e.forward(ctx, w, r)
+	}
+	if err != nil {
+		e.fail(ctx, w, err)
+	}
+}
+
+// check refuses a request that would not go where its connection was judged to.
+func (e *exchange) check(r *http.Request) error {
+	host, port, err := netpolicy.ParseAuthority(r.Host)
+	if err != nil || host != e.target.Host || port != 0 && port != e.target.Port {
+		asked := e.target
+		if err == nil {
+			asked.Host = host
+		}
+		return &denial{asked, netpolicy.Verdict{Reason: hostMismatch}}
+	}
+	e.authority = host.String()
+	if port != 0 {
+		e.authority = host.WithPort(port)
+	}
+	if slices.Contains([]string{http.MethodConnect, http.MethodTrace, "TRACK"}, strings.ToUpper(r.Method)) ||
+		r.URL.Opaque != "" || !strings.HasPrefix(e.target.Path, "/") || strings.Contains(r.URL.RawQuery, " ") {
+		return &denial{e.target, netpolicy.Verdict{Reason: unforwardable}}
+	}
+	return nil
+}
+
+// forward rebuilds the request upstream and streams the reply back.
+func (e *exchange) forward(ctx context.Context, w http.ResponseWriter, r *http.Request) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	e.injection = e.policy.Load().Injection(e.target)
+	e.flow = &flow{target: e.target, approved: e.verdict.Reason == netpolicy.Approved, injected: !e.injection.IsZero(), stop: cancel}
+	if err := e.track(e.flow); err != nil {
+		return err
+	}
+	defer e.untrack(e.flow)
+
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	e.kind = transportKind{protocol: e.target.Protocol, http2: r.ProtoMajor == 2}
+	proxy := httputil.ReverseProxy{
+		Rewrite:       e.rewrite,
+		Transport:     e,
+		FlushInterval: flushDelay,
+		BufferPool:    proxyBuffers{},
+		ErrorLog:      silent,
+		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
+		ModifyResponse: func(reply *http.Response) error {
+			if reply.Header["Content-Type"] == nil {
+				w.Header()["Content-Type"] = nil // or net/http would guess one
+			}
+			return nil
+		},
+	}
+	proxy.ServeHTTP(w, r.WithContext(ctx))
+	if errors.Is(err, context.Canceled) && r.Context().Err() == nil {
+		return &denial{e.target, netpolicy.Verdict{Reason: policyChanged}}
+	}
+	return err
+}
+
+// rewrite runs after the hop-by-hop headers are gone.
+func (e *exchange) rewrite(pr *httputil.ProxyRequest) {
+	in, out := pr.In, pr.Out
+	out.Host, out.Trailer = e.authority, nil
+	out.URL = &url.URL{
+		Scheme: string(e.target.Protocol), Host: e.target.String(),
+		Path: in.URL.Path, RawPath: e.target.Path, RawQuery: in.URL.RawQuery, ForceQuery: in.URL.ForceQuery,
+	}
+	if !slices.Contains(upgrades, strings.ToLower(out.Header.Get("Upgrade"))) {
+		out.Header.Del("Upgrade")
+		out.Header.Del("Connection")
+	}
+	if rule := e.verdict.Rule; rule != nil && rule.Scoped() || e.flow.injected || e.flow.approved {
+		for name := range out.Header {
+			if slices.Contains(overrideHeaders, http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))) {
+				delete(out.Header, name)
+			}
+		}
+	}
+	if out.Body != nil {
+		out.Body = gatedBody{out.Body, out.Context()}
+	}
+}
+
+// gatedBody passes on nothing that arrives after its request was revoked.
+type gatedBody struct {
+	io.ReadCloser
+	ctx context.Context
+}
+
+func (b gatedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.ctx.Err() != nil {
+		return 0, b.ctx.Err()
+	}
+	return n, err
+}
+
+// gatedTunnel is the same for an upgraded connection.
+type gatedTunnel struct {
+	io.ReadWriteCloser
+	ctx context.Context
+}
+
+func (t gatedTunnel) Write(p []byte) (int, error) {
+	if err := t.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return t.ReadWriteCloser.Write(p)
+}
+
+type proxyBuffers struct{}
+
+func (proxyBuffers) Get() []byte  { return largeBuffers.Get().(*[2 * segmentSize]byte)[:] }
+func (proxyBuffers) Put(b []byte) { largeBuffers.Put((*[2 * segmentSize]byte)(b)) }

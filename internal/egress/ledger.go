@@ -44,10 +44,22 @@ type ledger struct {
 	mu     sync.Mutex
 	record
 	due *time.Timer // set while there is something to save
+	// retired keeps a late count from overwriting the record of the next run.
+	retired bool
+}
+
+func (l *ledger) retire() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.retired = true
+	if l.due != nil {
+		l.due.Stop()
+		l.due = nil
+	}
 }
 
 func (l *ledger) changedLocked() {
-	if l.due == nil {
+	if l.due == nil && !l.retired {
 		l.due = time.AfterFunc(saveDelay, func() {
 			if err := l.save(); err != nil {
 				slog.Warn("cannot save a sandbox's network use", "sandbox", l.id, "error", err)

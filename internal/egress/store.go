@@ -71,6 +71,7 @@ func (ls *ledgers) release(l *ledger) error {
 	err := l.save()
 	ls.mu.Lock()
 	if l.users--; l.users == 0 {
+		l.retire()
 		delete(ls.open, l.id)
 	}
 	now := ls.now()

@@ -128,7 +128,7 @@ func (n *node) openRecords(ctx context.Context) (err error) {
 }
 
 func (n *node) openGateway(context.Context) (err error) {
-	config := egress.Config{Settings: n.settings.Egress, Keys: n.data.Keys(), Audit: n.audit, Secrets: n.vault}
+	config := egress.Config{Settings: n.settings.Egress, Keys: n.data.Keys(), Audit: n.audit, Secrets: n.vault, Store: n.store, AllowHint: n.allowHint}
 	if n.secrets != nil {
 		config.Secrets = n.secrets
 	}

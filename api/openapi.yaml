@@ -721,21 +721,25 @@ components:
         allowOut: *list
         denyOut: *list
         denied: {type: array, items: {$ref: "#/components/schemas/Denial"}}
+        incomplete: {type: boolean, description: A list grew past its limit}
     Denial:
       type: object
-      required: [entry, reason, count]
+      required: [entry, reason, count, allowable]
       properties:
         entry: {type: string, description: The entry of `allowOut` that covers what was denied}
         reason: {type: string}
         count: *int64
+        allowable: {type: boolean, description: Allowing the entry would lift the denial}
     Approval:
       type: object
-      required: [approvalID, sandboxID, host, port, askedAt, expiresAt]
+      required: [approvalID, sandboxID, host, port, protocol, entry, askedAt, expiresAt]
       properties:
         approvalID: {type: string}
         sandboxID: {type: string}
         host: {type: string}
         port: {type: integer}
+        protocol: {type: string}
+        entry: {type: string, description: What a decision for the sandbox's life covers}
         method: {type: string}
         path: {type: string, description: The guest's text; escape it before showing it}
         askedAt: *time

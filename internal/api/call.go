@@ -9,6 +9,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/auth"
+	"github.com/hutchbox/hutch/internal/termtext"
 )
 
 // call is one request, after its key has been checked.
@@ -52,12 +53,13 @@ func success(body any) reply { return reply{http.StatusOK, encode(body)} }
 func created(body any) reply { return reply{http.StatusCreated, encode(body)} }
 
 // encode writes a nil list as [] and a nil map as {}, which the SDKs require.
+// The text is safe on a terminal, whatever a guest put in it.
 func encode(v any) []byte {
 	text, err := json.Marshal(v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		panic(err) // Every wire type can be encoded.
 	}
-	return append(text, '\n')
+	return append(termtext.JSON(text), '\n')
 }
 
 func (a reply) write(w http.ResponseWriter) {

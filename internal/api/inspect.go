@@ -19,7 +19,7 @@ func (c *clause) say(format string, args ...any) {
 }
 
 func (s *server) inspect(c *call) (reply, error) {
-	box, err := s.Sandboxes.Get(c.ctx, c.key.Project, c.sandboxID())
+	box, report, err := s.report(c)
 	if err != nil {
 		return reply{}, err
 	}
@@ -35,7 +35,9 @@ func (s *server) inspect(c *call) (reply, error) {
 			{Topic: "isolation", Statements: stateIsolation(box.Tier)},
 			{Topic: "limits", Statements: stateLimits(box.Limits, unenforced)},
 			{Topic: "sees", Statements: stateFiles(box)},
+			{Topic: "reaches", Statements: stateEgress(report)},
 			{Topic: "reachable", Statements: s.stateIngress(box)},
+			{Topic: "credentials", Statements: stateCredentials(box, report)},
 			{Topic: "pause", Statements: statePause(box)},
 			{Topic: "ends", Statements: stateEnd(box)},
 		},

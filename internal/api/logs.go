@@ -22,7 +22,7 @@ func levelOf(e audit.Event) string {
 	switch reason := sandbox.EndReason(e.Fields["reason"]); {
 	case e.Kind == audit.Lifecycle && (reason == sandbox.EndCrash || reason == sandbox.EndOutOfMemory):
 		return "error"
-	case e.Action == "deny" || e.Action == audit.Dropped || e.Action == audit.Trimmed:
+	case e.Action == "deny" || e.Action == "fail" || e.Action == audit.Dropped || e.Action == audit.Trimmed:
 		return "warn"
 	default:
 		return "info"

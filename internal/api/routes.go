@@ -61,6 +61,9 @@ func (s *server) routes() []route {
 		{"GET", "/v2/sandboxes/{sandboxID}/logs", read, s.logs},
 		{"GET", "/hutch/v1/sandboxes", read, s.listSandboxes("running", "paused", "ended")},
 		{"GET", "/hutch/v1/sandboxes/{sandboxID}", read, s.inspect},
+		{"GET", "/hutch/v1/sandboxes/{sandboxID}/learned", read, s.learned},
+		{"GET", "/hutch/v1/approvals", read, s.listApprovals},
+		{"POST", "/hutch/v1/approvals/{approvalID}", admin, s.decideApproval},
 
 		{"POST", "/sandboxes/{sandboxID}/snapshots", use, s.idempotent(s.createSnapshot)},
 		{"GET", "/snapshots", read, s.listSnapshots},

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hutchbox/hutch/internal/fault"
-	"github.com/hutchbox/hutch/internal/termtext"
 )
 
 const (
@@ -34,10 +33,10 @@ func (c *call) Write(p []byte) (int, error) {
 	return c.w.Write(p)
 }
 
-// writeLine adds v to a stream of JSON Lines, in a form that is safe on a terminal.
+// writeLine adds v to a stream of JSON Lines.
 func (c *call) writeLine(v any) error {
 	c.beginStream(jsonLines)
-	_, err := c.Write(termtext.JSON(encode(v)))
+	_, err := c.Write(encode(v))
 	return err
 }
 

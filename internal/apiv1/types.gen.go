@@ -11,13 +11,17 @@ import (
 type Approval struct {
 	ApprovalID string    `json:"approvalID"`
 	AskedAt    time.Time `json:"askedAt"`
-	ExpiresAt  time.Time `json:"expiresAt"`
-	Host       string    `json:"host"`
-	Method     string    `json:"method,omitempty,omitzero"`
+
+	// Entry What a decision for the sandbox's life covers
+	Entry     string    `json:"entry"`
+	ExpiresAt time.Time `json:"expiresAt"`
+	Host      string    `json:"host"`
+	Method    string    `json:"method,omitempty,omitzero"`
 
 	// Path The guest's text; escape it before showing it
 	Path      string `json:"path,omitempty,omitzero"`
 	Port      int    `json:"port"`
+	Protocol  string `json:"protocol"`
 	SandboxID string `json:"sandboxID"`
 }
 
@@ -69,7 +73,9 @@ type Decision struct {
 
 // Denial defines model for Denial.
 type Denial struct {
-	Count int64 `json:"count"`
+	// Allowable Allowing the entry would lift the denial
+	Allowable bool  `json:"allowable"`
+	Count     int64 `json:"count"`
 
 	// Entry The entry of `allowOut` that covers what was denied
 	Entry  string `json:"entry"`
@@ -156,6 +162,9 @@ type LearnedPolicy struct {
 	AllowOut []string `json:"allowOut"`
 	Denied   []Denial `json:"denied"`
 	DenyOut  []string `json:"denyOut"`
+
+	// Incomplete A list grew past its limit
+	Incomplete bool `json:"incomplete,omitempty,omitzero"`
 }
 
 // Lifecycle defines model for Lifecycle.

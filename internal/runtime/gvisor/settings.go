@@ -23,7 +23,7 @@ type Settings struct {
 // Flags registers the settings with their defaults.
 func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.IntVar(&s.UID, "runtime-uid", DefaultUID, "user and group id that sandboxes run as on the host when hutch is root; no account should have it")
-	fs.StringVar(&s.Programs, "runtime-programs", "", "folder that holds hutch-gvisor and hutch-guest (default: the folder of this program)")
+	fs.StringVar(&s.Programs, "runtime-programs", "", "`DIR` that holds hutch-gvisor and hutch-guest (default: the folder of this program)")
 }
 
 // account is who a keeper is on the host.

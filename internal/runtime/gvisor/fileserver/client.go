@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
 )
@@ -16,8 +17,8 @@ import (
 type Client struct{ protocol.Conn }
 
 // Start has the file server begin, and returns the kernel's sockets to it.
-// The caller closes them, even on error.
-func (c Client) Start(hostRoot bool) (protocol.Files, error) {
+// The caller closes them, even on error. The answer is a jail.Filter.
+func (c Client) Start(hostRoot bool, filter jail.Filter) (protocol.Files, error) {
 	names := []string{kernel.Shares}
 	if hostRoot {
 		names = append(names, protocol.RootImage)
@@ -31,7 +32,7 @@ func (c Client) Start(hostRoot bool) (protocol.Files, error) {
 		}
 		kernels[name], servers[name] = a, b
 	}
-	return kernels, c.Send(struct{}{}, servers)
+	return kernels, c.Send(filter, servers)
 }
 
 // Share replaces the shares with those that share.Complete returned.

@@ -36,7 +36,8 @@ func Main() error {
 	if err != nil {
 		return err
 	}
-	sockets, err := keeper.Receive(&struct{}{})
+	var offered jail.Filter
+	sockets, err := keeper.Receive(&offered)
 	if err != nil {
 		return fmt.Errorf("waiting for the keeper: %w", err)
 	}
@@ -44,6 +45,17 @@ func Main() error {
 	if err != nil {
 		return err
 	}
+	opts := filter.Options{
+		VendorSyscalls: filter.HostVendorSyscalls(),
+		ExtraRules:     []seccomp.SyscallRules{sharefs.SeccompRules(), keeperRules()},
+	}
+	if err := offered.Ready(keeper, fmt.Sprint(opts.ConfigKey(), opts.Vars()), opts.Rules, seccomp.ProgramOptions{}); err != nil {
+		return err
+	}
+	if err := offered.Install(); err != nil {
+		return err
+	}
+	jail.Started()
 	var serving errgroup.Group
 	for name, file := range sockets {
 		fd, err := unix.Dup(int(file.Fd()))
@@ -79,7 +91,7 @@ func confine(withRoot bool) (server *sharefs.Server, root *os.File, err error) {
 		}
 	}
 	// The guest's kernel checks modes, so the owner's own must not get in the way.
-	if err := jail.Enter("CAP_DAC_OVERRIDE", "CAP_FOWNER"); err != nil {
+	if err := jail.Enter(unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER); err != nil {
 		return nil, nil, err
 	}
 	unix.Umask(0)
@@ -92,10 +104,7 @@ func confine(withRoot bool) (server *sharefs.Server, root *os.File, err error) {
 			return nil, nil, err
 		}
 	}
-	return sharefs.New(fds), root, filter.Install(filter.Options{
-		VendorSyscalls: filter.HostVendorSyscalls(),
-		ExtraRules:     []seccomp.SyscallRules{sharefs.SeccompRules(), keeperRules()},
-	})
+	return sharefs.New(fds), root, nil
 }
 
 // keeperRules allow the calls that a protocol.Conn makes.

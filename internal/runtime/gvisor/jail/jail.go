@@ -8,9 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"syscall"
+	"unsafe"
 
-	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/runsc/cmd/sandboxsetup"
 
@@ -26,6 +27,8 @@ const (
 	// spacerFD makes the child's descriptor table grow while it has one thread.
 	// Later, growing it would wait for the host's RCU: over 10 ms.
 	spacerFD = 256
+	// startupGC puts off the first collection until after a usual start. See Started.
+	startupGC = "GOGC=400"
 )
 
 // Command returns a command that runs this program as role, in new namespaces.
@@ -37,7 +40,7 @@ func Command(role, id string, keeper, log *os.File) *exec.Cmd {
 	return &exec.Cmd{
 		Path:       "/proc/self/exe",
 		Args:       []string{"hutch-gvisor", role, id},
-		Env:        []string{"GODEBUG=containermaxprocs=0,updatemaxprocs=0,memprofilerate=0", "TZ="},
+		Env:        []string{"GODEBUG=containermaxprocs=0,updatemaxprocs=0,memprofilerate=0", "TZ=", startupGC},
 		Stderr:     log,
 		ExtraFiles: files,
 		SysProcAttr: &syscall.SysProcAttr{
@@ -55,6 +58,9 @@ func Keeper() (protocol.Conn, error) {
 	_ = unix.Close(spacerFD)
 	return protocol.FileConn(os.NewFile(keeperFD, "keeper"))
 }
+
+// Started returns garbage collection to its usual pace.
+func Started() { debug.SetGCPercent(100) }
 
 // Begin mounts an empty file system at Root.
 func Begin() error {
@@ -90,18 +96,27 @@ func Show(path string) error {
 
 // Enter makes Root the read-only root, and drops every capability but keep.
 // Those count only within the process's own user namespace.
-func Enter(keep ...string) error {
-	caps, err := sandboxsetup.ResolveThreadCaps(&specs.LinuxCapabilities{Bounding: keep, Effective: keep, Permitted: keep}, nil)
-	if err != nil {
-		return fmt.Errorf("reading capabilities: %w", err)
-	}
+func Enter(keep ...int) error {
 	if err := unix.Mount("", Root, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
 		return fmt.Errorf("making the root read-only: %w", err)
 	}
 	if err := sandboxsetup.PivotRoot(Root); err != nil {
 		return err
 	}
-	return caps.Apply(nil)
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	sets := &[2]unix.CapUserData{}
+	for _, capability := range keep {
+		sets[capability/32].Permitted |= 1 << (capability % 32)
+		sets[capability/32].Effective |= 1 << (capability % 32)
+	}
+	// With no new privileges, not even running a program would bring them back.
+	if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
+		return os.NewSyscallError("prctl", errno)
+	}
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(sets)), 0); errno != 0 {
+		return os.NewSyscallError("capset", errno)
+	}
+	return nil
 }
 
 // Probe starts an empty jail, to learn whether this host allows one.

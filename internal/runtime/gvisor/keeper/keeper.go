@@ -34,6 +34,8 @@ type keeper struct {
 	// idle is signalled when there may be nothing left to stay for.
 	idle chan struct{}
 
+	kernelFilter, fileServerFilter filterCache
+
 	mu       sync.Mutex // taken before any machine's mu
 	machines map[string]*machine
 	watchers map[protocol.Conn]struct{}

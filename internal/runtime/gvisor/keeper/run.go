@@ -117,7 +117,7 @@ func (m *machine) launch(c *call) (err error) {
 		delete(boot, kernel.Control)
 		return err
 	}
-	served, err := r.shares.Start(spec.Host)
+	served, err := r.shares.Start(spec.Host, m.keeper.fileServerFilter.get())
 	maps.Copy(boot, served)
 	if err != nil {
 		return err
@@ -130,10 +130,13 @@ func (m *machine) launch(c *call) (err error) {
 	}
 	message := protocol.Files{protocol.Layer: r.layer, kernel.Console: r.console}
 	maps.Copy(message, boot)
-	if err := toKernel.Send(spec, message); err != nil {
+	if err := toKernel.Send(kernel.Setup{Spec: spec, Filter: m.keeper.kernelFilter.get()}, message); err != nil {
 		return err
 	}
 	boot.Close()
+	if err := errors.Join(m.keeper.fileServerFilter.learn(toFileServer), m.keeper.kernelFilter.learn(toKernel)); err != nil {
+		return err
+	}
 	if c.Shares != nil {
 		if err := r.share(c); err != nil {
 			return err

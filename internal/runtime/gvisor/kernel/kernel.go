@@ -5,6 +5,7 @@
 package kernel
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -15,15 +16,24 @@ import (
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/metric"
+	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/pkg/sentry/hostmm"
+	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/runsc/boot"
+	filterconfig "gvisor.dev/gvisor/runsc/boot/filter/config"
 	"gvisor.dev/gvisor/runsc/starttime"
 
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
 )
 
-// The keeper sends the kernel one protocol.Spec. With it come these
+// Setup is the keeper's one message to a kernel, which answers with a jail.Filter.
+type Setup struct {
+	Spec   protocol.Spec `json:"spec"`
+	Filter jail.Filter   `json:"filter"`
+}
+
+// With Setup come these
 // descriptors, protocol's RootImage (a file server's socket for the host's
 // root), GuestImage and Layer, and the LayerFiles if they are to be restored.
 const (
@@ -56,20 +66,30 @@ func Main() error {
 		return err
 	}
 
-	var spec protocol.Spec
-	files, err := keeper.Receive(&spec)
+	var setup Setup
+	files, err := keeper.Receive(&setup)
 	if err != nil {
 		return fmt.Errorf("waiting for the keeper: %w", err)
 	}
-	_ = keeper.Close()
-	args, err := bootArgs(spec, files)
+	args, err := bootArgs(setup.Spec, files)
 	if err != nil {
 		return err
 	}
 	args.HostTHP = hugePages
+	if err := errors.Join(readyFilter(keeper, &setup.Filter, args.ControllerFD), keeper.Close()); err != nil {
+		return err
+	}
 	loader, err := boot.New(args)
 	if err != nil {
 		return err
+	}
+	// gVisor calls this just where it would install the filter, were that not
+	// left to us: before it runs a guest or reads saved memory.
+	args.Conf.DisableSeccomp = true
+	loader.PreSeccompCallback = func() {
+		if err := setup.Filter.Install(); err != nil {
+			panic(err)
+		}
 	}
 	if err := metric.Initialize(); err != nil {
 		return err
@@ -79,6 +99,7 @@ func Main() error {
 	if err := loader.Run(); err != nil {
 		return err
 	}
+	jail.Started()
 	return fmt.Errorf("hutch-guest ended: %v", loader.WaitExit())
 }
 
@@ -90,7 +111,19 @@ func confine() error {
 	if err := jail.Show("/proc/self/maps"); err != nil {
 		return err
 	}
-	return jail.Enter("CAP_SYS_PTRACE")
+	return jail.Enter(unix.CAP_SYS_PTRACE)
+}
+
+// readyFilter prepares gVisor's own filter for a kernel with no host network,
+// host files or devices.
+func readyFilter(keeper protocol.Conn, filter *jail.Filter, controller int) error {
+	opts := filterconfig.Options{
+		Platform:       (*systrap.Systrap)(nil).SeccompInfo(),
+		ControllerFD:   uint32(controller),
+		VendorSyscalls: filterconfig.HostVendorSyscalls(),
+	}
+	rules := func() (allow, deny seccomp.SyscallRules) { return filterconfig.Rules(opts) }
+	return filter.Ready(keeper, fmt.Sprint(opts.ConfigKey(), opts.Vars()), rules, filterconfig.SeccompOptions(opts))
 }
 
 func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
@@ -107,6 +140,8 @@ func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
 		}
 		return copied
 	}
+	// The filter names the control socket, so its number must not vary.
+	controller, err := unix.FcntlInt(files[Control].Fd(), unix.F_DUPFD_CLOEXEC, controllerFD)
 	args := boot.Args{
 		ID:                Container,
 		Spec:              ociSpec(spec),
@@ -116,7 +151,7 @@ func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
 		CPUPeriod:         cpuPeriod,
 		TotalMem:          uint64(spec.Limits.Memory),
 		TotalHostMem:      uint64(spec.Limits.Memory),
-		ControllerFD:      copyOf(files[Control]),
+		ControllerFD:      controller,
 		StdioFDs:          []int{copyOf(os.Stdin), copyOf(os.Stdout), copyOf(files[Console])},
 		GoferMountConfs:   mountConfs(spec),
 		GoferFDs:          []int{copyOf(files[protocol.RootImage]), copyOf(files[protocol.GuestImage]), copyOf(files[Shares])},
@@ -141,6 +176,9 @@ func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
 	hostmm.IMAWorkAroundForMemFile(uintptr(args.GoferFilestoreFDs[0]))
 	return args, nil
 }
+
+// controllerFD lies above every descriptor that a kernel starts with.
+const controllerFD = 128
 
 // cpuPeriod is the scheduling period that the guest's cgroups report, in microseconds.
 const cpuPeriod = 100_000

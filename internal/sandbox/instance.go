@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,6 +118,9 @@ func (in *instance) ask(ctx context.Context, timeout time.Duration, call func(co
 	if err != nil && in.stopped() {
 		return fmt.Errorf("the sandbox stopped (%s): %w", in.machine.Exit(), err)
 	}
+	if refusal, ok := errors.AsType[*guestclient.Refusal](err); ok {
+		return invalid("the sandbox could not be set up: %w", refusal)
+	}
 	return err
 }
 
@@ -144,7 +148,7 @@ func (m *Manager) launch(ctx context.Context, t *ticket, r recipe, from Origin, 
 	}
 	if err != nil {
 		m.destroy(in)
-		return nil, errors.Join(context.Cause(ctx), fmt.Errorf("starting template %s: %w", r.template.ID, err))
+		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("starting template %s: %w", r.template.ID, err))
 	}
 	return in, nil
 }

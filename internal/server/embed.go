@@ -56,7 +56,7 @@ func Embed(ctx context.Context, o EmbedOptions) (_ *Embedded, err error) {
 	if err := sweepRuns(data); err != nil {
 		log.Warn("could not remove what an earlier run left", "error", err)
 	}
-	site, err := ingress.NewSite(ingress.Settings{MaxRequests: o.Settings.Ingress.MaxRequests}, ingress.Place{Listen: "localhost:80", Keys: data.Keys()})
+	site, err := ingress.NewSite(ingress.Settings{MaxRequests: o.Settings.Ingress.MaxRequests}, ingress.Place{Listen: "localhost:80"})
 	if err != nil {
 		return nil, err
 	}

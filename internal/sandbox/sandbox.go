@@ -134,6 +134,8 @@ type Template struct {
 	// succeeds once it is fit to be snapshotted.
 	StartCommand string `json:"startCommand,omitempty"`
 	ReadyCommand string `json:"readyCommand,omitempty"`
+	// Project owns a template that is not built in.
+	Project string `json:"project,omitempty"`
 	// Interpreter has the guest serve the code interpreter, with a warm kernel.
 	Interpreter bool `json:"interpreter,omitempty"`
 }

@@ -15,10 +15,10 @@ import (
 // host is not nil.
 func runCSVExample(t *testing.T, s *harness.Server, host *harness.Host) {
 	t.Helper()
-	cmd := s.Command()
-	cmd.Args = []string{"sh", "-c", `eval "$("$1" env)" && exec "$2" "$3"`, "sh",
-		s.Program, harness.Root("node_modules/.bin/tsx"), harness.Root("examples/csv/main.ts")}
-	cmd.Host = host
+	cmd := harness.Cmd{Dir: harness.Dir(t), Host: host, Args: []string{
+		"sh", "-c", `eval "$1" && exec "$2" "$3"`, "sh",
+		s.CLI(t, "env").OK(t), harness.Root("node_modules/.bin/tsx"), harness.Root("examples/csv/main.ts"),
+	}}
 	printed := cmd.Run(t).OK(t)
 
 	const want = "region,revenue\nnorth,960.00\nsouth,505.00\nwest,502.50"

@@ -109,8 +109,8 @@ func TestBuildFromABadMirrorNamesItAndLeavesNothing(t *testing.T) {
 	address := mirror.Addr().String()
 	for name, user := range map[string]bool{"root": false, "rootless": true} {
 		t.Run(name, func(t *testing.T) {
-			s := harness.NewServer(t, harness.Options{User: user, WithoutBase: true})
-			got := s.CLI(t, "template", "pull", "base", "--debian-mirror", "http://me:hunter2@"+address+"/debian")
+			s := harness.NewServer(t, harness.Options{User: user, WithoutBase: true, Env: []string{"HUTCH_DEBIAN_MIRROR=http://me:hunter2@" + address + "/debian"}})
+			got := s.CLI(t, "template", "pull", "base")
 			if got.Code == 0 || !strings.Contains(got.Stderr, address) || !strings.Contains(got.Stderr, "--debian-mirror") || strings.Contains(got.Stderr, "hunter2") {
 				t.Errorf("got %v", got)
 			}

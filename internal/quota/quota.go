@@ -4,6 +4,7 @@ package quota
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -73,4 +74,12 @@ type Settings struct{ Retention time.Duration }
 // Flags sets the defaults and declares the flags.
 func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.DurationVar(&s.Retention, "usage-retention", 400*24*time.Hour, "how long the record of each sandbox's running time is kept; 0 keeps it for ever")
+}
+
+// Validate names a setting that cannot work.
+func (s *Settings) Validate() error {
+	if s.Retention < 0 {
+		return errors.New("--usage-retention cannot be negative; 0 keeps the record for ever")
+	}
+	return nil
 }

@@ -33,7 +33,7 @@ type Settings struct{ MasterKeyFile string }
 // Flags declares the flags.
 func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.StringVar(&s.MasterKeyFile, "master-key-file", "",
-		"file with the key that encrypts secrets and sandbox records; made if missing (default: keys/master.key in the data directory)")
+		"`FILE` with the key that encrypts secrets and sandbox records; made if missing (default: keys/master.key in the data directory)")
 }
 
 // Path returns the master key's file.

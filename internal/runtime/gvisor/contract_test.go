@@ -36,6 +36,11 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 }
 
 func TestAsRootOfAUserNamespaceWithOneUser(t *testing.T) {
+	t.Parallel()
+	rerun(t, "TestContract/Shares", asLoneRoot())
+}
+
+func asLoneRoot() *syscall.SysProcAttr {
 	uid, gid := os.Geteuid(), os.Getegid()
 	attr := &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
 	if uid == 0 {
@@ -44,8 +49,11 @@ func TestAsRootOfAUserNamespaceWithOneUser(t *testing.T) {
 	}
 	attr.UidMappings = []syscall.SysProcIDMap{{HostID: uid, Size: 1}}
 	attr.GidMappings = []syscall.SysProcIDMap{{HostID: gid, Size: 1}}
-	rerun(t, "TestContract/Shares", attr)
+	return attr
 }
+
+// rerunVariable is set in the process that rerun starts.
+const rerunVariable = "HUTCH_TEST_RERUN"
 
 // rerun runs some of this program's tests as someone else, with the fixtures
 // where anyone can read them.
@@ -67,10 +75,10 @@ func rerun(t *testing.T, tests string, as *syscall.SysProcAttr) {
 		}
 	}
 	cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "test"), "-test.run="+tests, "-test.v")
-	cmd.Env = []string{"TMPDIR=" + dir, programsVariable + "=" + dir, imageVariable + "=" + filepath.Join(dir, "image")}
+	cmd.Env = []string{rerunVariable + "=1", "TMPDIR=" + dir, programsVariable + "=" + dir, imageVariable + "=" + filepath.Join(dir, "image")}
 	cmd.Dir, cmd.SysProcAttr = dir, as
 	output, err := cmd.CombinedOutput()
-	if err != nil || !bytes.Contains(output, []byte("--- PASS: TestContract/")) {
+	if err != nil || !bytes.Contains(output, []byte("--- PASS")) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 }

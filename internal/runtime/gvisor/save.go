@@ -129,11 +129,8 @@ func openSave(from sandbox.Origin) (protocol.Files, error) {
 
 // whyRefused puts a kernel's refusal of saved memory in words for the caller.
 func whyRefused(refusal string) string {
-	switch lower := strings.ToLower(refusal); {
-	case strings.Contains(lower, "cpu") || strings.Contains(lower, "featureset"):
+	if strings.Contains(refusal, "incompatible FeatureSet") {
 		return "it was saved on a processor with other features"
-	case strings.Contains(lower, "gofer"):
-		return "a host file that the sandbox had open has changed or gone"
 	}
 	return "the runtime refused it; the server's log has the details"
 }

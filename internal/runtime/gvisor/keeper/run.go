@@ -122,6 +122,7 @@ func (m *machine) launch(c *call) (err error) {
 	if err != nil {
 		return err
 	}
+	memory := kernel.Pick(c.files, protocol.MemoryFiles)
 	withLayer := kernel.Pick(c.files, protocol.LayerFiles) != nil
 	for _, name := range append([]string{protocol.RootImage, protocol.GuestImage}, protocol.LayerFiles...) {
 		if file := c.files.Take(name); file != nil {
@@ -130,7 +131,7 @@ func (m *machine) launch(c *call) (err error) {
 	}
 	message := protocol.Files{protocol.Layer: r.layer, kernel.Console: r.console}
 	maps.Copy(message, boot)
-	if err := toKernel.Send(kernel.Setup{Spec: spec, Filter: m.keeper.kernelFilter.get()}, message); err != nil {
+	if err := toKernel.Send(kernel.Setup{Spec: spec, Filter: m.keeper.kernelFilter.get(), Memory: memory != nil}, message); err != nil {
 		return err
 	}
 	boot.Close()
@@ -142,7 +143,7 @@ func (m *machine) launch(c *call) (err error) {
 			return err
 		}
 	}
-	if err := m.kernel.Start(c.files[protocol.GuestWire], kernel.Pick(c.files, protocol.MemoryFiles), withLayer); err != nil {
+	if err := m.kernel.Start(c.files[protocol.GuestWire], memory, withLayer); err != nil {
 		return err
 	}
 	if m.record.Frozen {

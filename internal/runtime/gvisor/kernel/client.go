@@ -68,11 +68,11 @@ func (c Client) Start(wire *os.File, memory []*os.File, withLayer bool) error {
 func (c Client) restore(memory []*os.File) error {
 	opts := sentryapi.RestoreOpts{HavePagesFile: true, SplitFSRestore: true}
 	opts.Files = memory
-	err := c.Call(sentryapi.ContMgrRestore, &opts, &sentryapi.RestoreReply{})
-	if _, refused := errors.AsType[urpc.RemoteError](err); refused {
+	// gVisor refuses some memory with an error, and some with a panic.
+	if err := c.Call(sentryapi.ContMgrRestore, &opts, &sentryapi.RestoreReply{}); err != nil {
 		return fmt.Errorf("%w: %.500s", ErrMemoryRefused, err.Error())
 	}
-	return err
+	return nil
 }
 
 // Pause stops every task. Pauses nest, and a Resume without one crashes the kernel.

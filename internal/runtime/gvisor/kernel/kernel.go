@@ -31,11 +31,12 @@ import (
 type Setup struct {
 	Spec   protocol.Spec `json:"spec"`
 	Filter jail.Filter   `json:"filter"`
+	// Memory says that memory will be restored too.
+	Memory bool `json:"memory"`
 }
 
-// With Setup come these
-// descriptors, protocol's RootImage (a file server's socket for the host's
-// root), GuestImage and Layer, and the LayerFiles if they are to be restored.
+// With Setup come these descriptors, and protocol's GuestImage, Layer, RootImage
+// (a socket to the file server, for the host's root) and any LayerFiles.
 const (
 	// Control is a listening socket, for Client.
 	Control = "control"
@@ -71,7 +72,7 @@ func Main() error {
 	if err != nil {
 		return fmt.Errorf("waiting for the keeper: %w", err)
 	}
-	args, err := bootArgs(setup.Spec, files)
+	args, err := bootArgs(setup, files)
 	if err != nil {
 		return err
 	}
@@ -126,8 +127,13 @@ func readyFilter(keeper protocol.Conn, filter *jail.Filter, controller int) erro
 	return filter.Ready(keeper, fmt.Sprint(opts.ConfigKey(), opts.Vars()), rules, filterconfig.SeccompOptions(opts))
 }
 
-func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
+func bootArgs(setup Setup, files protocol.Files) (boot.Args, error) {
 	defer files.Close()
+	spec := setup.Spec
+	layer, err := layerOptions(setup, files)
+	if err != nil {
+		return boot.Args{}, err
+	}
 	conf, err := gvisorConfig()
 	if err != nil {
 		return boot.Args{}, err
@@ -153,7 +159,7 @@ func bootArgs(spec protocol.Spec, files protocol.Files) (boot.Args, error) {
 		TotalHostMem:      uint64(spec.Limits.Memory),
 		ControllerFD:      controller,
 		StdioFDs:          []int{copyOf(os.Stdin), copyOf(os.Stdout), copyOf(files[Console])},
-		GoferMountConfs:   mountConfs(spec),
+		GoferMountConfs:   mountConfs(spec, layer),
 		GoferFDs:          []int{copyOf(files[protocol.RootImage]), copyOf(files[protocol.GuestImage]), copyOf(files[Shares])},
 		GoferFilestoreFDs: []int{copyOf(files[protocol.Layer])},
 		StartupTimer:      starttime.Timer("boot"),

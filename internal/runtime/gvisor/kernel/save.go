@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"slices"
 
@@ -73,7 +72,7 @@ func checkPages(part []*os.File) error {
 		return nil
 	}
 	pages := part[len(part)-1]
-	want, err := indexedBytes(io.NewSectionReader(part[len(part)-2], 0, math.MaxInt64))
+	want, err := indexedBytes(whole(part[len(part)-2]))
 	if err != nil {
 		return fmt.Errorf("reading the index of %s: %w", pages.Name(), err)
 	}

@@ -18,13 +18,6 @@ import (
 // Container is gVisor's name for every guest. Saved files are keyed by it.
 const Container = "guest"
 
-// The writable layer may hold a file for each bytesPerFile of its size, as
-// ext4 does, and at least minFiles.
-const (
-	bytesPerFile = 16 << 10
-	minFiles     = 16 << 10
-)
-
 func gvisorConfig() (*config.Config, error) {
 	flags := flag.NewFlagSet("gvisor", flag.ContinueOnError)
 	config.RegisterFlags(flags)
@@ -86,12 +79,12 @@ func ociSpec(spec protocol.Spec) *specs.Spec {
 }
 
 // mountConfs describes the root, then the last two mounts of ociSpec.
-func mountConfs(spec protocol.Spec) []specutils.GoferMountConf {
+func mountConfs(spec protocol.Spec, layerOptions string) []specutils.GoferMountConf {
 	root := specutils.GoferMountConf{
 		Lower: specutils.Erofs,
 		Upper: specutils.AnonOverlay,
 		// Size goes verbatim into the layer's mount options.
-		Size: fmt.Sprintf("%d,nr_inodes=%d", spec.Limits.Disk, max(spec.Limits.Disk/bytesPerFile, minFiles)),
+		Size: layerOptions,
 	}
 	if spec.Host {
 		root.Lower = specutils.Lisafs

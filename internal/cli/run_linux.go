@@ -145,9 +145,6 @@ func (r *runner) plan(cmd *cobra.Command, args []string) (server.EmbedOptions, a
 	if err := r.settings.load(cmd); err != nil {
 		return options, request, err
 	}
-	if r.machine.isolation != "" {
-		r.settings.Isolation = []string{r.machine.isolation}
-	}
 	if r.verbose {
 		options.Log = r.settings.logger(cmd)
 	}
@@ -171,13 +168,15 @@ func (r *runner) ownSecrets() (map[string]string, error) {
 	return values, err
 }
 
+// warnUnenforced goes into detail only for a user who asked for a limit.
 func (r *runner) warnUnenforced(cmd *cobra.Command, sandbox *privateSandbox) error {
-	if r.quiet && !slices.ContainsFunc([]string{"cpus", "memory", "disk"}, cmd.Flags().Changed) {
-		return nil
-	}
 	f, err := host{Client: sandbox.api}.inspect(cmd.Context(), sandbox.ID)
-	for _, gap := range f.Unenforced {
-		notef(cmd, "%s", gap)
+	if slices.ContainsFunc([]string{"cpus", "memory", "disk"}, cmd.Flags().Changed) {
+		for _, gap := range f.Unenforced {
+			notef(cmd, "%s", gap)
+		}
+	} else if len(f.Unenforced) > 0 && !r.quiet {
+		notef(cmd, "some resource limits cannot be enforced here; `hutch doctor` says which, and the fix")
 	}
 	return err
 }
@@ -215,7 +214,7 @@ func denialLines(denied []apiv1.Denial) []string {
 			times = fmt.Sprintf(" %d times", d.Count)
 		}
 		lines = append(lines, fmt.Sprintf("denied %s%s: %s", d.Entry, times, d.Reason))
-		if d.Entry != "" && !slices.Contains(allowable, d.Entry) {
+		if d.Allowable && !slices.Contains(allowable, d.Entry) {
 			allowable = append(allowable, d.Entry)
 		}
 	}

@@ -40,9 +40,12 @@ func (s *serverSettings) expose(cmd *cobra.Command, names ...string) {
 
 // load reads the variables and the file, beneath the flags that cmd was given.
 func (s *serverSettings) load(cmd *cobra.Command) error {
-	if data := cmd.Flags().Lookup("data"); data.Changed {
-		if err := s.flags.Set("data", data.Value.String()); err != nil {
-			return err
+	// Some commands have a flag of their own for one of these settings.
+	for _, name := range []string{"data", "isolation", "debian-mirror", "debian-keyring"} {
+		if own := cmd.Flags().Lookup(name); own != nil && own.Changed && own != s.flags.Lookup(name) {
+			if err := s.flags.Set(name, own.Value.String()); err != nil {
+				return usagef("--%s: %v", name, err)
+			}
 		}
 	}
 	return config.Load(s.flags, config.Source{File: configFile(cmd)})

@@ -56,19 +56,20 @@ func templatePullCommand() *cobra.Command {
 		Use:   "pull TEMPLATE...",
 		Short: "Prepare templates ahead of their first use; needs no server",
 		Long: `Prepare templates ahead of their first use. A server that is running does the work
-with its own settings; otherwise this command does.`,
+with its own settings. With no server, or with any flag below, this command does.`,
 		Args:              arguments(1, anyNumber),
 		ValidArgsFunction: completeMany(templateNames),
 		RunE: func(cmd *cobra.Command, names []string) error {
-			if _, remote, _ := remoteTarget(cmd); remote && force {
-				return usagef("--force works on the local data directory; run it on the server's machine")
+			here := force || cmd.Flags().Changed("debian-mirror") || cmd.Flags().Changed("debian-keyring")
+			if _, remote, _ := remoteTarget(cmd); remote && here {
+				return usagef("--force and the --debian flags build in the local data directory; run this on the server's machine")
 			}
 			c, err := connect(cmd)
 			if err != nil && !errors.Is(err, errNoServer) {
 				return err
 			}
 			return each(cmd, names, func(name string) (err error) {
-				if c == nil || force {
+				if c == nil || here {
 					err = pullLocally(cmd, name, force)
 				} else {
 					err = pullOnServer(cmd.Context(), c, name, func(step string) { notef(cmd, "%s: %s", name, step) })
@@ -81,6 +82,8 @@ with its own settings; otherwise this command does.`,
 		},
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "build afresh, from today's packages")
+	cmd.Flags().String("debian-mirror", "", "build from the Debian mirror at this `URL`")
+	cmd.Flags().String("debian-keyring", "", "the `FILE` of the keys that sign that mirror")
 	return cmd
 }
 

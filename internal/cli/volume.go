@@ -25,8 +25,8 @@ func volumeCommand() *cobra.Command {
 				return printMade(cmd, made.Name, made)
 			}),
 		}),
-		listingCommand("List volumes", "NAME ID CREATED", listVolumes, func(v apiv1.Volume) []string {
-			return []string{v.Name, v.VolumeID, whenText(v.CreatedAt)}
+		listingCommand("List volumes", "NAME ID SIZE CREATED", listVolumes, func(v apiv1.Volume) []string {
+			return []string{v.Name, v.VolumeID, bytesText(v.SizeBytes), whenText(v.CreatedAt)}
 		}),
 		removeCommand("VOLUME", "Delete volumes and their files", volumeNames, removeVolume),
 	)

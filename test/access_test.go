@@ -65,7 +65,7 @@ func possessions(t *testing.T, s *harness.Server, project string) (owned map[str
 	return map[string]string{
 		"{sandboxID}": box.ID, "{templateID}": project + "%2Fkept%3Adefault", "{secret}": made.SecretID,
 		"{volumeID}": made.VolumeID, "{keyID}": keyID, "{project}": project,
-		// The gateway's tests cover a real approval. A build belongs to no project.
+		// A waiting approval needs a guest's request. A build belongs to no project.
 		"{approvalID}": "a1", "{build}": "b1",
 	}, []string{box.AccessToken, box.TrafficToken, made.Token}
 }

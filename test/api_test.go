@@ -242,6 +242,7 @@ func TestQuotaHoldsAtCreateForkAndResume(t *testing.T) {
 	for range 100 {
 		if reply := s.Call(t, "GET", quota, nil); reply.Status == 429 && reply.Header.Get("Retry-After") == "1" {
 			operator.Call(t, "GET", quota, nil).Want(t, 200)
+			s.Call(t, "GET", "/hutch/v1/keys", nil).Want(t, 200)
 			return
 		}
 	}

@@ -38,6 +38,8 @@ type Options struct {
 	Quotas    *quota.Meter
 	Audit     *audit.Log
 	Host      Host
+	// Lifecycle is what Sandboxes runs under, for stating a sandbox's contract.
+	Lifecycle sandbox.Settings
 	// Requests keeps replies for their idempotency keys, encrypted by Sealer.
 	Requests RequestStore
 	Sealer   *secret.Sealer
@@ -117,8 +119,8 @@ func (s *server) admit(c *call, rt route) error {
 		return errBadKey
 	}
 	c.ctx = audit.WithKey(c.ctx, c.key.ID)
-	// An operator is never locked out of the route that lifts a limit.
-	if !c.key.Operator || rt.need != operator {
+	// A key that uses up its project's rate must not block its own revocation.
+	if manages := rt.need == admin || rt.need == operator; !manages || !rt.need.met(c.key) {
 		if err := s.Quotas.Request(c.key.Project); err != nil {
 			return err
 		}

@@ -41,6 +41,12 @@ func (c *call) readBody() ([]byte, error) {
 		return nil, invalid("the request's body was cut short, or took over %s to arrive", bodyWait)
 	}
 	_ = control.SetReadDeadline(time.Time{})
+	// A body sent slowly must not let a request outlast its key.
+	select {
+	case <-c.revoked:
+		return nil, errBadKey
+	default:
+	}
 	if c.body = bytes.TrimPrefix(body, []byte("\ufeff")); len(bytes.TrimSpace(c.body)) == 0 {
 		c.body = []byte("{}")
 	}

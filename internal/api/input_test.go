@@ -107,6 +107,15 @@ func TestBadCreateNamesItsCauseAndNoValue(t *testing.T) {
 	}
 }
 
+func TestKeyRevokedWhileItsBodyArrivesIsRefused(t *testing.T) {
+	c, revoked := newCall("/", "{}"), make(chan struct{})
+	c.revoked = revoked
+	close(revoked)
+	if _, err := decode[apiv1.NewKey](c); fault.KindOf(err) != fault.Unauthenticated {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestCreateTakesOptionsAsPeopleWriteThem(t *testing.T) {
 	got, err := parseCreate("\ufeff" + `{"templateID":" base", "mcp":null, "later":null, "timeout":999999999999999999,
 		"network":{"dnsServers":[]}, "metadata":{"hutch.cpus":" 4", "hutch.memory":"512m", "hutch.idle":"90",

@@ -38,8 +38,8 @@ func (s *server) inspect(c *call) (reply, error) {
 			{Topic: "reaches", Statements: stateEgress(report)},
 			{Topic: "reachable", Statements: s.stateIngress(box)},
 			{Topic: "credentials", Statements: stateCredentials(box, report)},
-			{Topic: "pause", Statements: statePause(box)},
-			{Topic: "ends", Statements: stateEnd(box)},
+			{Topic: "pause", Statements: s.statePause(box)},
+			{Topic: "ends", Statements: s.stateEnd(box)},
 		},
 	}), nil
 }
@@ -91,7 +91,7 @@ func (s *server) stateIngress(box sandbox.Sandbox) (c clause) {
 	return c
 }
 
-func statePause(box sandbox.Sandbox) (c clause) {
+func (s *server) statePause(box sandbox.Sandbox) (c clause) {
 	switch {
 	case box.State == sandbox.Ended:
 		c.say("Nothing of it is kept but this record, its audit events and its snapshots.")
@@ -107,7 +107,7 @@ func statePause(box sandbox.Sandbox) (c clause) {
 	if len(box.Mounts) > 0 {
 		c.say("Its mounts are not part of a pause or a snapshot, and its forks share them.")
 	}
-	if idle := box.Lifetime.PauseWhenIdle; idle > 0 {
+	if idle := cmp.Or(box.Lifetime.PauseWhenIdle, s.Lifecycle.PauseWhenIdle); idle > 0 {
 		c.say("It is paused after %s with no request, until the next.", idle)
 	}
 	if box.Drained || box.Lifetime.WakeOnTraffic && (box.State == sandbox.Running || box.Save.Parts.Memory) {
@@ -116,7 +116,7 @@ func statePause(box sandbox.Sandbox) (c clause) {
 	return c
 }
 
-func stateEnd(box sandbox.Sandbox) (c clause) {
+func (s *server) stateEnd(box sandbox.Sandbox) (c clause) {
 	at := box.Deadline.UTC().Format(time.RFC3339)
 	switch {
 	case box.State == sandbox.Ended:
@@ -129,6 +129,9 @@ func stateEnd(box sandbox.Sandbox) (c clause) {
 		c.say("At %s it is paused with its files only, unless its timeout is extended.", at)
 	default:
 		c.say("At %s it is paused, unless its timeout is extended.", at)
+	}
+	if keep := s.Lifecycle.PausedRetention; keep > 0 && box.State != sandbox.Ended {
+		c.say("This server ends a sandbox that has been paused for %s.", keep)
 	}
 	return c
 }

@@ -89,7 +89,7 @@ func assemble(ctx context.Context, p *plan) (*node, error) {
 		Next: api.New(api.Options{
 			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
 			Quotas: n.quotas, Audit: n.audit, Volumes: n.volumes, Host: n, Requests: n.store, Sealer: n.sealer,
-			Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
+			Lifecycle: p.settings.Sandbox, Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
 		}),
 	}), p.log)
 	return n, nil

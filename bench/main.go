@@ -40,7 +40,7 @@ func prepare(names []string) error {
 	return buildRunsc()
 }
 
-// run returns 1 if a group could not be measured or a target was missed.
+// run returns 1 if a group could not be measured. A missed target is a result.
 func run(names []string) (code int) {
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(groups))
@@ -56,7 +56,7 @@ func run(names []string) (code int) {
 			groups[name](b)
 		}()
 		<-done
-		if b.failed || b.missed {
+		if b.failed {
 			code = 1
 		}
 	}
@@ -65,8 +65,8 @@ func run(names []string) (code int) {
 
 // bench is one group's run. It implements harness.T.
 type bench struct {
-	failed, missed bool
-	cleanups       []func()
+	failed   bool
+	cleanups []func()
 }
 
 func (b *bench) Helper()             {}

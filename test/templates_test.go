@@ -1,9 +1,12 @@
 package test
 
 import (
+	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -119,4 +122,34 @@ func TestBuildFromABadMirrorNamesItAndLeavesNothing(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCreateDuringTheFirstBuildIsToldSoAndKillingTheServerEndsTheBuild(t *testing.T) {
+	tools := harness.Dir(t)
+	endless := "#!/bin/sh\necho 'I: installing remaining packages' >&2\nexec sleep 600\n"
+	if err := os.WriteFile(filepath.Join(tools, "mmdebstrap"), []byte(endless), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	s := harness.Start(t, harness.Options{WithoutBase: true, Flags: []string{"--queue-timeout", "100ms"}, Env: []string{"PATH=" + tools + ":" + os.Getenv("PATH")}})
+	building := func() bool {
+		return slices.ContainsFunc(s.Processes(), func(p harness.Process) bool { return p.Command == "sleep 600" })
+	}
+	harness.Eventually(t, func() error {
+		if !building() || !strings.Contains(s.Log(), "installing packages") {
+			return errors.New("the build has not logged its progress")
+		}
+		return nil
+	})
+	reply := s.Call(t, "POST", "/v2/sandboxes", harness.Object{"templateID": "base"})
+	if reply.Want(t, http.StatusServiceUnavailable, "base is being built", "installing packages").Header.Get("Retry-After") == "" {
+		t.Error("the reply has no Retry-After")
+	}
+
+	s.Kill(t)
+	harness.Eventually(t, func() error {
+		if left, _ := filepath.Glob(filepath.Join(s.Data, "images/*")); building() || len(left) != 1 {
+			return fmt.Errorf("the build left %v and %v", s.Processes(), left)
+		}
+		return nil
+	})
 }

@@ -18,6 +18,8 @@ wait $job
 '
 
 umask 022
+# A service manager signals every process at once; this one must stay to clean up.
+trap : TERM
 rm -rf --one-file-system "$scratch/work" &&
     mkdir -m 755 "$scratch/work" &&
     unshare --mount --pid --fork --kill-child sh -c "$init" init "$scratch" "$@" 4<&-

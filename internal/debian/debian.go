@@ -111,6 +111,14 @@ func (b Builder) Install(ctx context.Context, system System, tree *image.Tree) e
 	return forgetHost(tree, imageOptions)
 }
 
+// Sweep removes a scratch directory that a power cut left. Without root, its
+// files can be removed only from a namespace like the one that made them.
+func (b Builder) Sweep(ctx context.Context) error {
+	command := contained{args: []string{"true"}, scratch: b.Scratch, lock: b.Lock}
+	_, err := command.run(ctx, func(io.Reader) error { return nil })
+	return err
+}
+
 // stage puts mmdebstrap's inputs in the scratch directory, which keeps
 // credentials off its command line, and returns that command line.
 func (b Builder) stage(system System, sourcesList, aptOptions string) ([]string, error) {

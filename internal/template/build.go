@@ -108,7 +108,7 @@ func (c *Catalog) startBuild(r recipe, since time.Time, patience time.Duration) 
 }
 
 func (c *Catalog) build(r recipe, since time.Time, report func(step string, percent int)) error {
-	lock, err := c.lock(r.Name, func() { report("waiting for another hutch process to build it", 0) })
+	lock, err := c.lock(c.ctx, r.Name, func() { report("waiting for another hutch process to build it", 0) })
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (c *Catalog) build(r recipe, since time.Time, report func(step string, perc
 	builder := debian.Builder{
 		Mirror:  c.options.Settings.Mirror,
 		Keyring: c.options.Settings.Keyring,
-		Scratch: c.path(r.Name + ".build"),
+		Scratch: c.scratch(r.Name),
 		Lock:    lock,
 		Report:  report,
 	}
@@ -153,6 +153,8 @@ func (c *Catalog) build(r recipe, since time.Time, report func(step string, perc
 	return nil
 }
 
+func (c *Catalog) scratch(name string) string { return c.path(name + ".build") }
+
 // buildID has the form that SDKs demand.
 func buildID(revision string) string {
 	return uuid.NewSHA1(uuid.NameSpaceOID, []byte(revision)).String()
@@ -160,7 +162,7 @@ func buildID(revision string) string {
 
 // lock takes the right to build name, among all processes. Closing the file
 // gives it up, once the build's own processes have closed it too.
-func (c *Catalog) lock(name string, waiting func()) (*os.File, error) {
+func (c *Catalog) lock(ctx context.Context, name string, waiting func()) (*os.File, error) {
 	if err := os.MkdirAll(c.options.Data.Images(), 0o755); err != nil {
 		return nil, err
 	}
@@ -177,8 +179,8 @@ func (c *Catalog) lock(name string, waiting func()) (*os.File, error) {
 			select {
 			case <-time.After(pollInterval):
 				continue
-			case <-c.ctx.Done():
-				err = c.ctx.Err()
+			case <-ctx.Done():
+				err = ctx.Err()
 			}
 		}
 		return nil, errors.Join(err, file.Close())

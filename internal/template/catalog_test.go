@@ -251,8 +251,9 @@ func TestInterruptedBuildLeavesNothing(t *testing.T) {
 	killed.Env = append(os.Environ(), "BUILD_IN="+string(s.data), "BUILD_WITH="+s.tools)
 	s.check(killed.Start())
 	s.until("the build runs again", func() bool { return s.runs() == 2 })
-	if nothingLeft() {
-		t.Fatal("a running build goes unseen")
+	s.check(s.catalog().Collect(nil))
+	if s.builders() == 0 || len(s.files("*.build")) == 0 {
+		t.Fatal("a running build goes unseen, or was swept away")
 	}
 	s.check(killed.Process.Kill())
 	_ = killed.Wait()
@@ -262,11 +263,14 @@ func TestInterruptedBuildLeavesNothing(t *testing.T) {
 	}
 
 	// After a power cut the scratch directory is still there.
-	s.check(os.MkdirAll(filepath.Join(s.data.Images(), "base.build/work/half"), 0o755))
 	s.set("hold", false)
-	s.resolve(s.catalog())
-	if left := s.files("*.build"); len(left) > 0 {
-		t.Errorf("left: %v", left)
+	c = s.catalog()
+	for _, next := range []func(){func() { s.resolve(c) }, func() { s.check(c.Collect(nil)) }} {
+		s.check(os.MkdirAll(filepath.Join(s.data.Images(), "base.build/work/half"), 0o755))
+		next()
+		if left := s.files("*.build"); len(left) > 0 {
+			t.Errorf("left: %v", left)
+		}
 	}
 }
 

@@ -1,12 +1,15 @@
 package template
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/hutchbox/hutch/internal/debian"
 	"github.com/hutchbox/hutch/internal/image"
 )
 
@@ -53,12 +56,34 @@ func (c *Catalog) unpin(before time.Time, keep ...string) {
 // every stored sandbox, snapshot and run.
 func (c *Catalog) Collect(keep []string) error {
 	c.unpin(time.Now().Add(-pinGrace), keep...)
-	return c.images.Collect(func(name string) (bool, error) {
+	err := c.images.Collect(func(name string) (bool, error) {
 		if slices.Contains(keep, name) {
 			return true, nil
 		}
 		return c.isLatest(name)
 	})
+	for _, r := range c.recipes {
+		err = errors.Join(err, c.sweep(r.Name))
+	}
+	return err
+}
+
+// sweep removes the scratch directory of a build that nobody is running.
+func (c *Catalog) sweep(name string) error {
+	if _, err := os.Stat(c.scratch(name)); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	ctx, giveUp := context.WithCancel(c.ctx)
+	defer giveUp()
+	lock, err := c.lock(ctx, name, giveUp)
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return debian.Builder{Scratch: c.scratch(name), Lock: lock}.Sweep(c.ctx)
 }
 
 // isLatest reads every record, those of templates that only another release

@@ -9,8 +9,11 @@ import (
 	"github.com/hutchbox/hutch/internal/guestclient"
 )
 
-// minWakeTimeout is the least time that a sandbox gets when traffic wakes it.
-const minWakeTimeout = 300 * time.Second
+const (
+	// minWakeTimeout is the least time that a sandbox gets when traffic wakes it.
+	minWakeTimeout = 300 * time.Second
+	visitGrace     = 300 * time.Millisecond
+)
 
 // Visit is one request's way into a running sandbox.
 type Visit struct {
@@ -37,7 +40,8 @@ type door struct {
 	// done is nil while the door is shut.
 	done     chan struct{}
 	visitors int
-	lastUsed time.Time
+	// lastEntered is when a visitor last came, and lastUsed when one last left.
+	lastEntered, lastUsed time.Time
 }
 
 func (d *door) open() {
@@ -70,11 +74,20 @@ func (d *door) shutIfIdle(limit time.Duration) bool {
 	return true
 }
 
-// clear shuts the door and gives visitors a moment to tell the guest how much
-// of its output they delivered.
+// clear shuts the door politely: a request that has only just begun gets a
+// moment to finish, and those that are cut get one to tell the guest how much of
+// its output they delivered.
 func (d *door) clear() {
+	d.mu.Lock()
+	newest := d.lastEntered
+	d.mu.Unlock()
+	d.awaitEmpty(newest.Add(visitGrace))
 	d.shut()
-	for deadline := time.Now().Add(250 * time.Millisecond); d.idle() == 0 && time.Now().Before(deadline); {
+	d.awaitEmpty(time.Now().Add(visitGrace))
+}
+
+func (d *door) awaitEmpty(deadline time.Time) {
+	for d.idle() == 0 && time.Now().Before(deadline) {
 		time.Sleep(time.Millisecond)
 	}
 }
@@ -86,6 +99,7 @@ func (d *door) enter(guest *guestclient.Client) *Visit {
 		return nil
 	}
 	d.visitors++
+	d.lastEntered = time.Now()
 	return &Visit{Guest: guest, Done: d.done, door: d}
 }
 

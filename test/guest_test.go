@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -31,18 +32,35 @@ func TestProcessesInTheSandboxCannotUseTheDaemon(t *testing.T) {
 }
 
 func TestAForkLoopCostsOnlyItsOwnCommand(t *testing.T) {
-	box := harness.Shared(t).Create(t, nil)
-	// The real limit would take long to fill, so it is lowered for the groups in use.
-	box.RunAs(t, "root", `cd /sys/fs/cgroup/$(cut -d: -f3 /proc/self/cgroup); [ $(<pids.max) -lt $(<../pids.max) ]`).OK(t)
-	loop := startCommandStream(t, box, `sudo sh -c 'echo 60 > /sys/fs/cgroup/$(cut -d: -f3 /proc/self/cgroup)/pids.max'
-		exec perl -e '$| = 1; for (1..3000) { $full++ or print "full\n" unless defined fork; select undef, undef, undef, 0.05 }'`)
-	if event, err := loop.next(); !strings.HasPrefix(string(event.Data.Stdout), "full") {
-		t.Fatalf("the loop never reached its limit: %+v, %v", event, err)
+	box := harness.Start(t, harness.Options{Flags: []string{"--max-processes", "64"}}).Create(t, nil)
+	signal := func(s *commandStream, name string) {
+		box.Call(t, http.MethodPost, "/process.Process/SendSignal", harness.Object{"process": harness.Object{"pid": s.pid}, "signal": name}).Want(t, http.StatusOK)
 	}
-	if got := box.Run(t, "echo ok | cat | cat").OK(t); strings.TrimSpace(got) != "ok" {
-		t.Errorf("a neighbour printed %q", got)
+	prints := func(s *commandStream, text string) {
+		t.Helper()
+		if event, err := s.next(); !strings.HasPrefix(string(event.Data.Stdout), text) {
+			t.Fatalf("wanted %q, got %+v, %v", text, event, err)
+		}
 	}
-	box.Call(t, http.MethodPost, "/process.Process/SendSignal", harness.Object{"process": harness.Object{"pid": loop.pid}, "signal": "SIGNAL_SIGKILL"}).Want(t, http.StatusOK)
+	loop := func() *commandStream {
+		s := startCommandStream(t, box, `exec perl -e '$| = 1; for (1..600) { print "full\n" unless defined fork; select undef, undef, undef, 0.1 }'`)
+		prints(s, "full")
+		return s
+	}
+	neighbour := startCommandStream(t, box, `exec perl -e '$| = 1; $SIG{INT} = sub { system "echo forked | cat" }; print "up\n"; sleep 600'`)
+	prints(neighbour, "up")
+
+	first := loop()
+	signal(neighbour, "SIGNAL_SIGINT")
+	prints(neighbour, "forked")
+	// With the sandbox full to the last process, commands still start.
+	second := loop()
+	count, _ := strconv.Atoi(strings.TrimSpace(box.Run(t, "pgrep perl | wc -l").OK(t)))
+	if count < 56 || count > 64+32 {
+		t.Errorf("the loops have %d processes", count)
+	}
+	signal(first, "SIGNAL_SIGKILL")
+	signal(second, "SIGNAL_SIGKILL")
 	if got := box.Run(t, "pgrep -c perl").Stdout; got != "0\n" {
 		t.Errorf("%s processes outlived the kill", got)
 	}

@@ -43,7 +43,7 @@ func TestAForkLoopCostsOnlyItsOwnCommand(t *testing.T) {
 		}
 	}
 	loop := func() *commandStream {
-		s := startCommandStream(t, box, `exec perl -e '$| = 1; for (1..600) { print "full\n" unless defined fork; select undef, undef, undef, 0.1 }'`)
+		s := startCommandStream(t, box, `exec perl -e '$| = 1; for (1..600) { $pid = fork; if (!defined $pid) { print "full\n"; sleep 1 } elsif (!$pid) { sleep 600; exit } }'`)
 		prints(s, "full")
 		return s
 	}
@@ -69,14 +69,14 @@ func TestAForkLoopCostsOnlyItsOwnCommand(t *testing.T) {
 func TestTheGatewayStaysTrustedUnderSudoAndAfterTheRootsAreRebuilt(t *testing.T) {
 	box := harness.Shared(t).Create(t, nil)
 	box.Run(t, `set -ex
-		trusted() { sudo openssl verify -no-CApath -no-CAstore -CAfile /etc/ssl/certs/ca-certificates.crt "$NODE_EXTRA_CA_CERTS"; }
-		trusted
+		trusted() { sudo openssl verify -no-CApath -no-CAstore -CAfile $1/ca-certificates.crt "$NODE_EXTRA_CA_CERTS"; }
+		trusted /etc/ssl/certs
 		[ "$(sudo printenv REQUESTS_CA_BUNDLE)" = /etc/ssl/certs/ca-certificates.crt ]
 		[ "$(sudo printenv NODE_EXTRA_CA_CERTS)" = "$NODE_EXTRA_CA_CERTS" ]
 		# Leaving out the public roots keeps this quick.
-		sudo truncate -s 0 /etc/ca-certificates.conf /etc/ssl/certs/ca-certificates.crt
-		sudo update-ca-certificates --etccertsdir "$(mktemp -d)" --certbundle /etc/ssl/certs/ca-certificates.crt
-		trusted`).OK(t)
+		sudo truncate -s 0 /etc/ca-certificates.conf; mkdir /tmp/certs
+		sudo update-ca-certificates --etccertsdir /tmp/certs
+		trusted /tmp/certs`).OK(t)
 }
 
 func TestAnImageWithoutBashOrTheUsualAccountStillRunsCommands(t *testing.T) {

@@ -30,6 +30,8 @@ var ErrClosed = errors.New("the connection to the sandbox is closed")
 type Client struct {
 	dial   func(ctx context.Context, port uint16) (net.Conn, error)
 	daemon *http.Transport
+	// doubtWindow is a field so that tests need not race it.
+	doubtWindow time.Duration
 
 	mu sync.Mutex
 	// spare is the control connection that Ping left for the next call.
@@ -40,7 +42,7 @@ type Client struct {
 
 // New returns a client that reaches the guest's TCP ports through dial.
 func New(dial func(ctx context.Context, port uint16) (net.Conn, error)) *Client {
-	c := &Client{dial: dial, open: map[*trackedConn]struct{}{}}
+	c := &Client{dial: dial, doubtWindow: doubtWindow, open: map[*trackedConn]struct{}{}}
 	c.daemon = &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return c.connect(ctx, guestapi.DaemonPort)

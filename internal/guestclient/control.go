@@ -105,12 +105,12 @@ func exchange(ctx context.Context, conn net.Conn, request guestapi.Request) erro
 	if err == nil {
 		err = guestapi.ReadMessage(conn, guestapi.MaxReply, &reply)
 	}
-	if !stop() {
-		err = ctx.Err()
-	}
 	switch {
+	case !stop():
+		return fmt.Errorf("guest %s: %w", request.Op, ctx.Err())
 	case err != nil:
-		return fmt.Errorf("guest %s: %w", request.Op, err)
+		// A decoder's error can quote the guest's bytes.
+		return fmt.Errorf("guest %s: %s", request.Op, printable(err.Error()))
 	case reply.Protocol < 1:
 		return fmt.Errorf("guest %s: the reply names no protocol version", request.Op)
 	case reply.Error != "":

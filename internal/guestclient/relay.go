@@ -88,7 +88,7 @@ func (c *Client) RelayProcess(w http.ResponseWriter, r *http.Request, options Re
 	}
 
 	rel := &relay{
-		w: w, control: http.NewResponseController(w), r: r, options: options, acks: acks,
+		w: w, control: http.NewResponseController(w), r: r, options: options, acks: acks, doubtWindow: c.doubtWindow,
 		batches: make(chan batch), left: make(chan struct{}),
 	}
 	go func() {
@@ -134,8 +134,9 @@ type relay struct {
 
 	// flushed counts the frames sent to the caller, and recent holds the counts
 	// before the flushes of the last doubtWindow.
-	flushed uint64
-	recent  []flush
+	flushed     uint64
+	recent      []flush
+	doubtWindow time.Duration
 
 	// mu guards writing, outside which the watchdog must not touch w.
 	mu       sync.Mutex
@@ -329,7 +330,7 @@ func (rel *relay) record(frames uint64) {
 }
 
 func (rel *relay) forgetOld(now time.Time) {
-	for len(rel.recent) > 0 && now.Sub(rel.recent[0].at) > doubtWindow {
+	for len(rel.recent) > 0 && now.Sub(rel.recent[0].at) > rel.doubtWindow {
 		rel.recent = rel.recent[1:]
 	}
 }

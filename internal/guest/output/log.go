@@ -26,6 +26,7 @@ const (
 	// patience is how many ticks a reader may block the writer while silent, or
 	// while it takes nothing and another reader waits.
 	patience = 10
+	tick     = time.Second
 )
 
 // Stream is where a command wrote.
@@ -42,8 +43,6 @@ const (
 // Pool is the memory that a sandbox's logs share. Its zero value is ready.
 type Pool struct {
 	held atomic.Int64
-	// Tick is how often a blocked writer looks at its readers: a second if zero.
-	Tick time.Duration
 }
 
 // Log is one command's output, all streams in order. Offsets count its bytes
@@ -220,10 +219,6 @@ func (l *Log) nextChange() <-chan struct{} {
 // used up their patience. It counts ticks, not time, as a resume makes any
 // amount of time pass at once.
 func (l *Log) awaitReaders() {
-	tick := l.pool.Tick
-	if tick == 0 {
-		tick = time.Second
-	}
 	if time.Since(l.lastTick) >= tick {
 		l.lastTick = time.Now()
 		l.evictBlockers()

@@ -1,8 +1,10 @@
 package guestclient
 
 import (
+	"context"
 	"encoding/binary"
 	"io"
+	"net/http/httptrace"
 	"sync"
 	"time"
 )
@@ -22,6 +24,9 @@ type ackBody struct {
 	wake      chan struct{}
 	closed    chan struct{}
 	closeOnce sync.Once
+	// broken is closed with the connection. The transport reports no failure
+	// until the body has ended.
+	broken <-chan struct{}
 
 	mu     sync.Mutex
 	frames uint64
@@ -30,6 +35,15 @@ type ackBody struct {
 
 func newAckBody(message []byte) *ackBody {
 	return &ackBody{unread: message, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+}
+
+// trace lets the body learn which connection carries it, before it is read.
+func (a *ackBody) trace(ctx context.Context) context.Context {
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		if conn, ok := info.Conn.(*trackedConn); ok {
+			a.broken = conn.closed
+		}
+	}})
 }
 
 func (a *ackBody) set(frames uint64) {
@@ -77,6 +91,8 @@ func (a *ackBody) Read(p []byte) (int, error) {
 func (a *ackBody) await() (closed bool) {
 	select {
 	case <-a.wake:
+	case <-a.broken:
+		return true
 	case <-a.closed:
 		return true
 	}

@@ -71,7 +71,7 @@ func (c *Client) Close() {
 	c.open, c.spare = nil, nil
 	c.mu.Unlock()
 	for conn := range open {
-		_ = conn.Conn.Close()
+		_ = conn.Close()
 	}
 	c.daemon.CloseIdleConnections()
 }
@@ -93,7 +93,7 @@ func (c *Client) connect(ctx context.Context, port uint16) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := &trackedConn{Conn: raw, client: c}
+	conn := &trackedConn{Conn: raw, client: c, closed: make(chan struct{})}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.open == nil {
@@ -107,12 +107,15 @@ func (c *Client) connect(ctx context.Context, port uint16) (net.Conn, error) {
 type trackedConn struct {
 	net.Conn
 	client *Client
+	closed chan struct{}
+	once   sync.Once
 }
 
 func (t *trackedConn) Close() error {
 	t.client.mu.Lock()
 	delete(t.client.open, t)
 	t.client.mu.Unlock()
+	t.once.Do(func() { close(t.closed) })
 	return t.Conn.Close()
 }
 

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/termtext"
 )
 
 // The longest that each call may take, whatever its context allows.
@@ -199,16 +198,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 // or steer a terminal.
 func printable(text string) string {
 	const limit = 4096
-	var out strings.Builder
-	for _, r := range text {
-		switch {
-		case out.Len() >= limit:
-			return out.String() + "…"
-		case strconv.IsPrint(r):
-			out.WriteRune(r)
-		default:
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
+	if len(text) > limit {
+		text = text[:limit] + "…"
 	}
-	return out.String()
+	return termtext.Escape(text)
 }

@@ -10,12 +10,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+	"unicode"
 
 	"go.uber.org/goleak"
 
@@ -313,7 +312,7 @@ func FuzzControlReply(f *testing.F) {
 	f.Add([]byte(message(`{"protocol":1}`)))
 	f.Fuzz(func(t *testing.T, reply []byte) {
 		err := exchange(context.Background(), cannedConn{reply: bytes.NewReader(reply)}, guestapi.Request{})
-		if err != nil && slices.ContainsFunc([]rune(err.Error()), func(r rune) bool { return !strconv.IsPrint(r) }) {
+		if err != nil && strings.ContainsFunc(err.Error(), unicode.IsControl) {
 			t.Errorf("the error is %q", err)
 		}
 	})

@@ -76,7 +76,7 @@ func (c *Client) RelayProcess(w http.ResponseWriter, r *http.Request, options Re
 	// The request outlives the caller, as the last acknowledgement follows its leaving.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	acks := newAckBody(message)
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, daemonURL+r.URL.EscapedPath(), acks)
+	request, err := http.NewRequestWithContext(acks.trace(ctx), http.MethodPost, daemonURL+r.URL.EscapedPath(), acks)
 	if err != nil {
 		cancel()
 		return err

@@ -22,8 +22,9 @@ var containScript string
 // a program that starts after that gets root's capabilities there.
 const awaitIDs = `read -r _ <&3 && exec sh -c "$@"`
 
-// scratchMount is where a contained command sees its scratch directory.
-const scratchMount = "/var/tmp"
+// scratchMount is where a contained command sees its scratch directory, at a
+// path that apt's own account can reach. It covers nothing that a build needs.
+const scratchMount = "/var/cache"
 
 // subordinateIDs is how many ids, beyond root, a Debian system uses.
 const subordinateIDs = 65535

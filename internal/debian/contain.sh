@@ -1,5 +1,5 @@
 # Runs a command in mount and PID namespaces of its own, with the directory $1
-# at /var/tmp, and removes that directory afterwards.
+# at /var/cache, and removes that directory afterwards.
 #
 # Descriptor 3 is a pipe from hutch. When it closes, however hutch ended, the
 # namespaces end, and with them every process and mount that the command made.
@@ -9,7 +9,7 @@ shift
 
 init='
 trap "exit 143" TERM
-mount --bind "$1" /var/tmp || exit
+mount --bind "$1" /var/cache || exit
 shift
 "$@" 3<&- &
 job=$!

@@ -127,6 +127,8 @@ func runInit() (int, error) {
 		return strings.HasPrefix(name, "E2B_") || strings.HasPrefix(name, "HUTCH_") && !strings.HasPrefix(name, "HUTCH_TEST_") || strings.HasSuffix(name, "_PROXY")
 	})
 	cmd.Env = append(cmd.Env, "TMPDIR="+runPath("tmp"), "HUTCH_DATA="+runPath("unset"), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	// A server that finds no base template must not look for a real mirror.
+	cmd.Env = append(cmd.Env, "HUTCH_DEBIAN_MIRROR=http://127.0.0.1:1/debian")
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}

@@ -113,7 +113,7 @@ func (c *control) Close() { unix.Close(c.handle) }
 func (c *control) Stat() (lisafs.Statx, error) { return c.tree.stat(c.handle) }
 
 // restoring is never true of a root, which nobody else changes.
-func (c *control) restoring() bool { return c.tree.serial != 0 && !c.server.running.Load() }
+func (c *control) restoring() bool { return c.tree.serial != 0 && c.server.restoring() }
 
 func (c *control) Walk(name string) (*lisafs.ControlFD, lisafs.Statx, error) {
 	if err := c.tree.usable(); err != nil {
@@ -128,7 +128,7 @@ func (c *control) Walk(name string) (*lisafs.ControlFD, lisafs.Statx, error) {
 
 func (c *control) WalkStat(path lisafs.StringArray, record func(lisafs.Statx)) error {
 	if c.restoring() {
-		c.server.running.Store(true)
+		c.server.restore.over.Store(true)
 	}
 	if err := c.tree.usable(); err != nil {
 		return err
@@ -219,6 +219,12 @@ func attrs(mode linux.FileMode, uid lisafs.UID, gid lisafs.GID) folder.Attrs {
 }
 
 func (c *control) OpenCreate(mode linux.FileMode, uid lisafs.UID, gid lisafs.GID, name string, flags uint32) (*lisafs.ControlFD, lisafs.Statx, *lisafs.OpenFD, int, error) {
+	if c.restoring() {
+		if err := c.taken(name); err != nil {
+			return nil, lisafs.Statx{}, nil, -1, err
+		}
+		return c.server.remakeFile(c.FD(), name, mode, flags)
+	}
 	if err := c.tree.writable(); err != nil {
 		return nil, lisafs.Statx{}, nil, -1, err
 	}
@@ -244,6 +250,12 @@ func (c *control) add(name string, create func() (int, error)) (*lisafs.ControlF
 }
 
 func (c *control) Mkdir(mode linux.FileMode, uid lisafs.UID, gid lisafs.GID, name string) (*lisafs.ControlFD, lisafs.Statx, error) {
+	if c.restoring() {
+		if err := c.taken(name); err != nil {
+			return nil, lisafs.Statx{}, err
+		}
+		return c.server.remakeDir(c.FD(), name)
+	}
 	return c.add(name, func() (int, error) { return c.tree.Mkdir(c.handle, name, attrs(mode, uid, gid)) })
 }
 
@@ -283,6 +295,9 @@ func (c *control) Link(dir lisafs.ControlFDImpl, name string) (*lisafs.ControlFD
 }
 
 func (c *control) Unlink(name string, flags uint32) error {
+	if c.restoring() {
+		return c.server.unmake(c.FD(), name)
+	}
 	if err := c.tree.writable(); err != nil {
 		return err
 	}

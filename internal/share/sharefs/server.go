@@ -28,10 +28,8 @@ import (
 
 // Server serves one machine. Its process needs a umask of 0.
 type Server struct {
-	proc folder.Proc
-	// running is set once the kernel has finished restoring; see vanished.
-	running  atomic.Bool
-	vanished atomic.Uint64
+	proc    folder.Proc
+	restore restore
 
 	mu     sync.Mutex
 	shares map[string]*tree
@@ -142,6 +140,7 @@ func (s *Server) ServeRoot(sock *unet.Socket, dir *os.File) error {
 
 func serve(sock *unet.Socket, c *connection) error {
 	server := lisafs.NewServer()
+	server.SetHandlers(c.server.handlerTable())
 	conn, err := server.CreateConnection(sock, "/", lisafs.ConnectionOpts{
 		Readonly:          c.root != nil,
 		WalkStatSupported: true,
@@ -188,17 +187,6 @@ func (c *connection) Mount(conn *lisafs.Connection, node *lisafs.Node) (*lisafs.
 }
 
 func (*connection) MaxMessageSize() uint32 { return lisafs.MaxMessageSize() }
-
-func (*connection) SupportedMessages() []lisafs.MID {
-	return []lisafs.MID{
-		lisafs.Mount, lisafs.Channel, lisafs.FStat, lisafs.SetStat, lisafs.Walk, lisafs.WalkStat,
-		lisafs.OpenAt, lisafs.OpenCreateAt, lisafs.Close, lisafs.FSync, lisafs.PWrite, lisafs.PRead,
-		lisafs.MkdirAt, lisafs.MknodAt, lisafs.SymlinkAt, lisafs.LinkAt, lisafs.FStatFS, lisafs.FAllocate,
-		lisafs.ReadLinkAt, lisafs.UnlinkAt, lisafs.RenameAt, lisafs.RenameAt2, lisafs.Getdents64,
-		lisafs.FGetXattr, lisafs.FSetXattr, lisafs.FListXattr, lisafs.FRemoveXattr,
-		lisafs.Connect, lisafs.BindAt, // to refuse them with the errors that the kernel expects
-	}
-}
 
 // errno unwraps err, since the protocol's server does not.
 func errno(err error) error {

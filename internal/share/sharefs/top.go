@@ -26,7 +26,7 @@ func (d *topDir) Walk(name string) (*lisafs.ControlFD, lisafs.Statx, error) {
 }
 
 func (d *topDir) WalkStat(path lisafs.StringArray, record func(lisafs.Statx)) error {
-	d.server.running.Store(true)
+	d.server.restore.over.Store(true)
 	if len(path) > 0 && path[0] == "" {
 		record(topStat)
 		path = path[1:]

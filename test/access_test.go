@@ -3,12 +3,15 @@ package test
 import (
 	"bytes"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hutchbox/hutch/test/harness"
 )
@@ -65,7 +68,7 @@ func possessions(t *testing.T, s *harness.Server, project string) (owned map[str
 	return map[string]string{
 		"{sandboxID}": box.ID, "{templateID}": project + "%2Fkept%3Adefault", "{secret}": made.SecretID,
 		"{volumeID}": made.VolumeID, "{keyID}": keyID, "{project}": project,
-		// A waiting approval needs a guest's request. A build belongs to no project.
+		// Approvals have a test of their own. A build belongs to no project.
 		"{approvalID}": "a1", "{build}": "b1",
 	}, []string{box.AccessToken, box.TrafficToken, made.Token}
 }
@@ -143,6 +146,46 @@ func TestAnotherProjectsObjectsLookMissing(t *testing.T) {
 	owner.Call(t, "GET", "/sandboxes/"+owned["{sandboxID}"], nil).Want(t, 200, tokens[0], `"state":"running"`)
 	owner.Call(t, "DELETE", "/templates/"+owned["{templateID}"], nil).Want(t, 204)
 	owner.Call(t, "DELETE", "/volumes/"+owned["{volumeID}"], nil).Want(t, 204)
+}
+
+func TestOnlyTheProjectsAdminDecidesAnApproval(t *testing.T) {
+	host := harness.NewHost(t)
+	var received atomic.Int32
+	mock := &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { received.Add(1) })}
+	listener := host.Listen(t, 80)
+	go func() { _ = mock.Serve(listener) }()
+	defer mock.Close()
+	operator := harness.Start(t, harness.Options{Flags: []string{
+		"--pool", "0", "--egress-allow-private", host.Addr.String() + "/32", "--egress-host", "mock.test=" + host.Addr.String(),
+	}})
+	admin, _ := tenant(t, operator)
+	agent, _ := withNewKey(t, admin, nil)
+	box := agent.Create(t, harness.Object{"metadata": harness.Object{"hutch.egress": "ask"}})
+	outcome := make(chan string, 1)
+	go func() {
+		result, _ := box.TryRun("", "curl -s -w '%{http_code}' http://mock.test/")
+		outcome <- result.Stdout
+	}()
+
+	var waiting []struct{ ApprovalID string }
+	for deadline := time.Now().Add(harness.Patience); len(waiting) == 0; time.Sleep(20 * time.Millisecond) {
+		if agent.Call(t, "GET", "/hutch/v1/approvals", nil).Want(t, 200).Decode(t, &waiting); time.Now().After(deadline) {
+			t.Fatal("no request is waiting")
+		}
+	}
+	route, allow := "/hutch/v1/approvals/"+waiting[0].ApprovalID, `{"decision":"allow"}`
+	agent.Call(t, "POST", route, allow).Want(t, 403)
+	operator.Call(t, "GET", "/hutch/v1/approvals", nil).Want(t, 200, "[]")
+	operator.Call(t, "POST", route, allow).Want(t, 404)
+	admin.Call(t, "POST", route, `{"decision":"yes"}`).Want(t, 400)
+	if received.Load() != 0 {
+		t.Fatal("the request left before it was approved")
+	}
+	admin.Call(t, "POST", route, allow).Want(t, 204)
+	if status := <-outcome; status != "200" || received.Load() != 1 {
+		t.Errorf("the guest saw %q, and the mock %d requests", status, received.Load())
+	}
+	admin.Call(t, "GET", "/hutch/v1/audit?kind=approval,network", nil).Want(t, 200, `"action":"approve"`, `"action":"allow"`)
 }
 
 func TestCredentialsStayOutOfRepliesLogsAndTheDatabase(t *testing.T) {

@@ -140,7 +140,8 @@ func (s *session) addressesFor(ctx context.Context, name netpolicy.Name, server 
 	policy := s.policy.Load()
 	how := policy.Lookup(name)
 	proxy, _ := policy.Proxy()
-	if proxy != nil || s.gateway.network.Proxied(netpolicy.Target{Host: netpolicy.Host{Name: name}}) || s.ledger.exhausted(policy.Budget()) != "" {
+	// Proxies go by name, which only a stand-in keeps.
+	if proxy != nil || s.gateway.network.HasProxy() || s.ledger.exhausted(policy.Budget()) != "" {
 		how = netpolicy.StandIn
 	}
 	if how != netpolicy.StandIn {

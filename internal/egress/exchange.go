@@ -37,6 +37,8 @@ type exchange struct {
 	flow      *flow
 	kind      transportKind
 	mask      *credential.Mask
+	// upstreamBody may be closed while it is being read.
+	upstreamBody io.Closer
 }
 
 // RoundTrip puts in the credentials and sends the request. It follows no redirect.
@@ -70,6 +72,7 @@ func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.upstreamBody = reply.Body
 	if reply.StatusCode == http.StatusSwitchingProtocols {
 		tunnel, ok := reply.Body.(io.ReadWriteCloser)
 		if asked := r.Header.Get("Upgrade"); !ok || asked == "" || !strings.EqualFold(asked, reply.Header.Get("Upgrade")) {

@@ -86,7 +86,7 @@ func (s *session) resolve(name netpolicy.Name, result *lookupResult) {
 	s.recordLookup(ctx, name, "resolver")
 	result.addrs, result.err = s.gateway.network.Lookup(ctx, name)
 	// Behind a proxy, a failure may be the only answer that this host ever gets.
-	if result.err != nil && !isNotFound(result.err) && !s.gateway.network.Proxied(netpolicy.Target{Host: netpolicy.Host{Name: name}}) {
+	if result.err != nil && !isNotFound(result.err) && !s.gateway.network.HasProxy() {
 		s.lookups.mu.Lock()
 		defer s.lookups.mu.Unlock()
 		delete(s.lookups.recent, name)

@@ -61,6 +61,12 @@ func (m *machine) Serves(t netpolicy.Target) bool {
 	return addr.IsValid() && slices.Contains(m.ports, t.Port) && (addr.IsLoopback() || m.ownsLocked(addr))
 }
 
+func (m *machine) NamedOn(port uint16) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.services.NamesPort(port)
+}
+
 func (m *machine) protect(hostport string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutchbox/hutch/internal/netpolicy"
@@ -86,7 +87,11 @@ func (e *exchange) forward(ctx context.Context, w http.ResponseWriter, r *http.R
 	}
 	defer e.untrack(e.flow)
 
-	_ = http.NewResponseController(w).EnableFullDuplex()
+	control := http.NewResponseController(w)
+	_ = control.EnableFullDuplex()
+	body := &gatedBody{body: r.Body, ctx: ctx}
+	disarm := func() {}
+	defer func() { disarm() }()
 	e.kind = transportKind{protocol: e.target.Protocol, http2: r.ProtoMajor == 2}
 	proxy := httputil.ReverseProxy{
 		Rewrite:       e.rewrite,
@@ -94,19 +99,42 @@ func (e *exchange) forward(ctx context.Context, w http.ResponseWriter, r *http.R
 		FlushInterval: flushDelay,
 		BufferPool:    proxyBuffers{},
 		ErrorLog:      silent,
-		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) {
+			err = failure
+			body.closeIfUnread(w, r)
+		},
 		ModifyResponse: func(reply *http.Response) error {
 			if reply.Header["Content-Type"] == nil {
 				w.Header()["Content-Type"] = nil // or net/http would guess one
 			}
+			body.closeIfUnread(w, r)
+			disarm = cutWhenDone(ctx, control, e.upstreamBody)
 			return nil
 		},
 	}
-	proxy.ServeHTTP(w, r.WithContext(ctx))
+	gated := r.WithContext(ctx)
+	gated.Body = body
+	proxy.ServeHTTP(w, gated)
 	if errors.Is(err, context.Canceled) && r.Context().Err() == nil {
 		return &denial{e.target, netpolicy.Verdict{Reason: policyChanged}}
 	}
 	return err
+}
+
+// cutWhenDone ends a reply that is under way, even if both its ends are silent.
+func cutWhenDone(ctx context.Context, guest *http.ResponseController, upstream io.Closer) (disarm func()) {
+	cut := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(cut)
+		_ = guest.SetReadDeadline(time.Now())
+		_ = guest.SetWriteDeadline(time.Now())
+		_ = upstream.Close()
+	})
+	return func() {
+		if !stop() {
+			<-cut // guest must not be used once its handler has returned
+		}
+	}
 }
 
 // rewrite runs after the hop-by-hop headers are gone.
@@ -128,23 +156,36 @@ func (e *exchange) rewrite(pr *httputil.ProxyRequest) {
 			}
 		}
 	}
-	if out.Body != nil {
-		out.Body = gatedBody{out.Body, out.Context()}
-	}
 }
 
 // gatedBody passes on nothing that arrives after its request was revoked.
 type gatedBody struct {
-	io.ReadCloser
-	ctx context.Context
+	body  io.Reader
+	ctx   context.Context
+	ended atomic.Bool
 }
 
-func (b gatedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
+func (b *gatedBody) Read(p []byte) (int, error) {
+	if b.ended.Load() {
+		return 0, io.EOF
+	}
+	n, err := b.body.Read(p)
 	if b.ctx.Err() != nil {
 		return 0, b.ctx.Err()
 	}
+	b.ended.Store(errors.Is(err, io.EOF))
 	return n, err
+}
+
+// Close leaves the body to the server. Closing it here would wait for a read
+// that a silent guest never ends.
+func (*gatedBody) Close() error { return nil }
+
+// closeIfUnread keeps the rest of a body from being read as the next request.
+func (b *gatedBody) closeIfUnread(w http.ResponseWriter, r *http.Request) {
+	if r.ProtoMajor == 1 && r.ContentLength != 0 && !b.ended.Load() {
+		w.Header().Set("Connection", "close")
+	}
 }
 
 // gatedTunnel is the same for an upgraded connection.

@@ -12,6 +12,8 @@ type Machine interface {
 	Owns(addr netip.Addr) bool
 	// Serves reports whether hutch itself answers at t.
 	Serves(t Target) bool
+	// NamedOn reports whether hutch answers to some name on port.
+	NamedOn(port uint16) bool
 }
 
 // CeilingSpec is the operator's policy, in the forms that ParseRule takes.

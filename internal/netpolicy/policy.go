@@ -68,8 +68,8 @@ func (p *Policy) ReadsNames(port uint16) bool {
 	if isWebPort(port) && (p.mode == Ask || p.mode == Learn || p.budget.Requests > 0) {
 		return true
 	}
-	return p.allow.namesPort(port) || p.ceiling.allow.namesPort(port) || p.ceiling.deny.namesPort(port) ||
-		p.injectionScopes().namesPort(port)
+	return p.allow.NamesPort(port) || p.ceiling.allow.NamesPort(port) || p.ceiling.deny.NamesPort(port) ||
+		p.injectionScopes().NamesPort(port) || p.ceiling.machine.NamedOn(port)
 }
 
 // PrefersAddress reports whether a connection that the guest aimed at byAddr,

@@ -312,8 +312,8 @@ func (rules Rules) allowing(t Target, passthrough bool) *Rule {
 	return nil
 }
 
-// namesPort reports whether any name rule applies to port.
-func (rules Rules) namesPort(port uint16) bool {
+// NamesPort reports whether any name rule applies to port.
+func (rules Rules) NamesPort(port uint16) bool {
 	return slices.ContainsFunc(rules, func(r Rule) bool {
 		return r.named() && (r.port == port || r.port == 0 && isWebPort(port))
 	})

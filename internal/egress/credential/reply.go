@@ -46,9 +46,6 @@ func (m *Mask) Reply(reply *http.Response) error {
 		}{m.Reader(tunnel), tunnel}
 		return nil
 	}
-	if reply.ContentLength == 0 || reply.Request.Method == http.MethodHead || reply.StatusCode == http.StatusNotModified {
-		return nil
-	}
 	plain, err := decode(reply)
 	if err != nil {
 		return err
@@ -59,6 +56,9 @@ func (m *Mask) Reply(reply *http.Response) error {
 
 // decode undoes the compression of a server that ignored Accept-Encoding.
 func decode(reply *http.Response) (plain io.ReadCloser, err error) {
+	if reply.ContentLength == 0 || reply.Request.Method == http.MethodHead || reply.StatusCode == http.StatusNotModified {
+		return io.NopCloser(reply.Body), nil
+	}
 	switch strings.ToLower(strings.Join(reply.Header.Values("Content-Encoding"), ",")) {
 	case "", "identity":
 		return io.NopCloser(reply.Body), nil

@@ -119,6 +119,9 @@ func (n *Network) Lookup(ctx context.Context, name netpolicy.Name) ([]netip.Addr
 	return addrs[:min(len(addrs), maxAddresses)], nil
 }
 
+// HasProxy reports whether the operator has set a proxy.
+func (n *Network) HasProxy() bool { return n.proxy != nil }
+
 // Proxied reports whether the operator's proxy stands between here and t.
 func (n *Network) Proxied(t netpolicy.Target) bool { return n.proxy != nil && !n.noProxy.Covers(t) }
 

@@ -63,6 +63,8 @@ func NewRig(t testing.TB, tier Tier) *Rig {
 	r.Must(os.Symlink(tier.Image, filepath.Join(r.Data.Images(), imageName)))
 	r.Runtime = tier.Open(t, r.Data)
 	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), Patience)
+		defer cancel()
 		for _, m := range r.machines {
 			if err := m.Destroy(ctx); err != nil {
 				t.Errorf("destroying %s: %v", m.ID(), err)

@@ -3,6 +3,7 @@ package keeper
 import (
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -109,8 +110,15 @@ func (k *keeper) start(c *call) (*machine, error) {
 		return nil, err
 	}
 	defer close(m.settled)
+	// A start may wait long on its kernel, and must not once nobody wants it.
+	go func() {
+		if _, err := c.conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+			m.abandon()
+		}
+	}()
 	err = m.create(c)
 	m.turn.Unlock()
+	_ = c.conn.SetReadDeadline(time.Now())
 	if err == nil && c.conn.HungUp() {
 		err = errAbandoned
 	}

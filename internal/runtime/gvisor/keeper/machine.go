@@ -70,6 +70,15 @@ func (m *machine) create(c *call) error {
 	return m.launch(c)
 }
 
+// abandon kills a machine that has not started yet, which fails its start.
+func (m *machine) abandon() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.record.Started {
+		m.cancel()
+	}
+}
+
 // recover takes over from an earlier keeper. It reports false for a machine
 // that was half made.
 func (m *machine) recover() bool {
@@ -200,9 +209,6 @@ func (m *machine) sample(into *protocol.Sample) error {
 	r := m.current()
 	if r == nil {
 		return errGone
-	}
-	if r.orphan() {
-		return errOrphan
 	}
 	return r.sample(into)
 }

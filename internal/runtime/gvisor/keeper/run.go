@@ -247,12 +247,15 @@ func (r *run) share(c *call) error {
 	return r.shares.Share(c.Shares, dirs)
 }
 
+// sample leaves out what an orphan's keeper cannot see, rather than re-wire it.
 func (r *run) sample(into *protocol.Sample) error {
-	info, err := r.layer.Stat()
-	if err != nil {
-		return errGone
+	if info, err := r.layer.Stat(); err == nil {
+		into.Disk = info.Sys().(*syscall.Stat_t).Blocks * 512
+	}
+	if r.group == nil {
+		return nil
 	}
 	usage, err := r.group.Usage()
-	*into = protocol.Sample{CPU: int64(usage.CPU), Memory: usage.Memory, Cache: usage.Cache, Disk: info.Sys().(*syscall.Stat_t).Blocks * 512}
+	into.CPU, into.Memory, into.Cache = int64(usage.CPU), usage.Memory, usage.Cache
 	return err
 }

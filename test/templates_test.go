@@ -130,7 +130,8 @@ func TestCreateDuringTheFirstBuildIsToldSoAndKillingTheServerEndsTheBuild(t *tes
 	if err := os.WriteFile(filepath.Join(tools, "mmdebstrap"), []byte(endless), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	s := harness.Start(t, harness.Options{WithoutBase: true, Flags: []string{"--queue-timeout", "100ms"}, Env: []string{"PATH=" + tools + ":" + os.Getenv("PATH")}})
+	s := harness.NewServer(t, harness.Options{WithoutBase: true, Flags: []string{"--queue-timeout", "100ms"}, Env: []string{"PATH=" + tools + ":" + os.Getenv("PATH")}})
+	s.Launch(t)
 	building := func() bool {
 		return slices.ContainsFunc(s.Processes(), func(p harness.Process) bool { return p.Command == "sleep 600" })
 	}

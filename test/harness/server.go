@@ -110,8 +110,15 @@ func Start(t T, options Options) *Server {
 // Start starts the server, or starts it again on the same data and port.
 func (s *Server) Start(t T) {
 	t.Helper()
-	s.launch(t)
+	s.Launch(t)
 	s.AwaitHealthy(t)
+}
+
+// Launch is Start, but returns once the server takes its key, healthy or not.
+func (s *Server) Launch(t T) {
+	t.Helper()
+	s.spawn(t)
+	s.await(t, func(Reply) bool { return true })
 	var env map[string]string
 	must(t, json.Unmarshal([]byte(s.CLI(t, "env", "--format", "json").OK(t)), &env))
 	s.Key, s.SDKEnv = env["E2B_API_KEY"], nil
@@ -120,7 +127,7 @@ func (s *Server) Start(t T) {
 	}
 }
 
-func (s *Server) launch(t T) {
+func (s *Server) spawn(t T) {
 	t.Helper()
 	log, err := os.OpenFile(s.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	must(t, err)
@@ -160,6 +167,11 @@ func (s *Server) environment() []string {
 // AwaitHealthy waits for /health to succeed, and fails t if the server exits.
 func (s *Server) AwaitHealthy(t T) {
 	t.Helper()
+	s.await(t, func(health Reply) bool { return health.Status/100 == 2 })
+}
+
+func (s *Server) await(t T, enough func(health Reply) bool) {
+	t.Helper()
 	Eventually(t, func() error {
 		select {
 		case <-s.exited:
@@ -167,7 +179,7 @@ func (s *Server) AwaitHealthy(t T) {
 		default:
 		}
 		reply, err := s.Try(http.MethodGet, "/health", nil)
-		if err == nil && reply.Status/100 != 2 {
+		if err == nil && !enough(reply) {
 			err = fmt.Errorf("/health: %v", reply)
 		}
 		return err

@@ -88,6 +88,20 @@ func TestExecEndsWithItsReader(t *testing.T) {
 	awaitNoGuestProcess(t, b, "yes")
 }
 
+func TestExecCanBeStoppedWhileItsReaderIsStuck(t *testing.T) {
+	s := harness.Shared(t)
+	b := s.Create(t, nil)
+	session := &cliSession{cmd: s.Command("exec", b.ID, "yes").Exec(t)}
+	output, err := session.cmd.StdoutPipe()
+	cliMust(t, err)
+	cliMust(t, session.cmd.Start())
+	_, err = output.Read(make([]byte, 1))
+	cliMust(t, err)
+	session.signal(t, syscall.SIGTERM)
+	session.wantExit(t, 128+15)
+	awaitNoGuestProcess(t, b, "yes")
+}
+
 func TestExecPassesOnSignals(t *testing.T) {
 	s := harness.Shared(t)
 	session := startOnPipes(t, s.Command("exec", s.Create(t, nil).ID, "sh", "-c",

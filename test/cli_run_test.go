@@ -89,7 +89,7 @@ func TestRunGivesTheCommandOnlyWhatItIsGiven(t *testing.T) {
 	wantOneLine(t, s.CLI(t, "run", "--template", "nope", "true"), 125, "nope")
 	wantOneLine(t, s.CLI(t, "run", "--isolation", "none", "true"), 125, "gvisor")
 	wantOneLine(t, s.CLI(t, "run", "--memory", "512", "true"), 125, "512m")
-	wantOneLine(t, s.CLI(t, "run", "--secret", "UNSET_KEY@api.test", "true"), 125, "unset_key")
+	wantOneLine(t, s.CLI(t, "run", "--secret", "UNSET_KEY@api.test", "true"), 125, "UNSET_KEY", "export it")
 	wantNoRunLeft(t, s)
 }
 

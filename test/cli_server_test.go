@@ -97,7 +97,10 @@ func TestLogsAndAuditShowGuestTextOnOneLine(t *testing.T) {
 	following := startOnPipes(t, s.Command("audit", "--follow", "--kind", "command", b.ID))
 	s.CLI(t, "exec", b.ID, "true", "one\ntwo\x1b[2J").OK(t)
 	following.stdout.await(t, "two")
+	toTheEnd := startOnPipes(t, s.Command("logs", "--follow", b.ID))
+	toTheEnd.stdout.await(t, "two")
 	b.Kill(t)
+	toTheEnd.wantExit(t, 0)
 	logs := s.CLI(t, "logs", b.ID).OK(t)
 	wantMentions(t, logs, "create", "two")
 	for line := range strings.Lines(logs + "\n" + following.stdout.String()) {
@@ -131,6 +134,8 @@ func TestSavedStateFromTheCommandLine(t *testing.T) {
 
 	wantPrinted(t, s.CLI(t, "pause", "--files-only", id), id)
 	wantOneLine(t, s.CLI(t, "timeout", id, "1h"), 1, "hutch resume")
+	wantOneLine(t, sh(id, "true"), 125, "hutch resume")
+	wantPrinted(t, s.CLI(t, "resume", id), id)
 	wantPrinted(t, sh(id, "cat n; pgrep -c sleep; true"), "1\n0")
 	wantPrinted(t, s.CLI(t, "timeout", id, "3d"), "")
 	wantMentions(t, s.CLI(t, "ls").OK(t), "in 3 days")
@@ -142,6 +147,7 @@ func TestSavedStateFromTheCommandLine(t *testing.T) {
 	wantOneLine(t, s.CLI(t, "runtime", "retire", runtimes[0].Build), 1, runtimes[0].Build)
 
 	s.CLI(t, "kill", "--all").OK(t)
+	wantOneLine(t, s.CLI(t, "snapshot", "rm", "base"), 1, "no snapshot")
 	wantPrinted(t, s.CLI(t, "snapshot", "rm", snapshot), snapshot)
 	wantPrinted(t, s.CLI(t, "volume", "rm", "cache"), "cache")
 	wantPrinted(t, s.CLI(t, "volume", "ls", "--json"), "[]")

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,37 +18,11 @@ import (
 	"github.com/hutchbox/hutch/internal/client"
 )
 
-// Linux's numbers, which the guest has even when this is not Linux.
-const (
-	guestKill = 9
-	guestPipe = 13
-)
-
-// passedOn gives the guest's number for each signal that the command gets.
-var passedOn = map[os.Signal]int{
-	syscall.SIGHUP: 1, syscall.SIGINT: 2, syscall.SIGQUIT: 3, syscall.SIGABRT: 6,
-	syscall.SIGUSR1: 10, syscall.SIGUSR2: 12, syscall.SIGALRM: 14, syscall.SIGTERM: 15,
-}
-
-func signalStatus(sig os.Signal) exitStatus { return exitStatus(exitSignalled + passedOn[sig]) }
-
-// catchSignals starts catching the signals that are passed on, except those that
-// hutch was started to ignore, as by nohup.
-func catchSignals() (signals chan os.Signal, stop func()) {
-	signals = make(chan os.Signal, 16)
-	for sig := range passedOn {
-		if !signal.Ignored(sig) {
-			signal.Notify(signals, sig)
-		}
-	}
-	return signals, func() { signal.Stop(signals) }
-}
-
 const (
 	// callWait bounds a signal or a resize.
 	callWait = 10 * time.Second
 	// endWait is how long a command that was told to end may take to do so.
-	endWait = 5 * time.Second
+	endWait = 3 * time.Second
 	// quietWait is how long the command may be out of reach before we say so.
 	quietWait = 2 * time.Second
 )
@@ -68,6 +43,8 @@ type attachment struct {
 	mode    *rawMode
 	// away is set while the user has been told that the command is out of reach.
 	away atomic.Bool
+	// writes counts the starts and the ends of writes, so it is odd during one.
+	writes atomic.Uint64
 	// broken gets the first error from hutch's own streams.
 	broken chan error
 }
@@ -126,24 +103,6 @@ func (a *attachment) run(cmd *cobra.Command, sandbox *client.Sandbox, signals <-
 	return a.supervise(ended, signals, notices, timedOut)
 }
 
-// interruptible runs step until a signal cancels it. The context that step gets
-// stays live after it has succeeded.
-func interruptible(ctx context.Context, signals <-chan os.Signal, step func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx) //nolint:govet // the parent's cancel releases it
-	done := make(chan error, 1)
-	go func() { done <- step(ctx) }()
-	select {
-	case err := <-done:
-		return err //nolint:govet // as above
-	case sig := <-signals:
-		// A step that is about to succeed should, so that its work can be undone.
-		timer := time.AfterFunc(time.Second, cancel)
-		defer timer.Stop()
-		<-done
-		return signalStatus(sig)
-	}
-}
-
 func (a *attachment) describe() client.Command {
 	a.command.Stdin = !a.noInput && !inBackground(os.Stdin) && (a.terminal || !isNull(os.Stdin))
 	if a.terminal {
@@ -165,6 +124,10 @@ func (a *attachment) supervise(ended <-chan error, signals, notices <-chan os.Si
 	// verdict, once set, replaces the command's own status.
 	var verdict error
 	var overdue <-chan time.Time
+	// A reader that has stopped would keep us from ever seeing the command's end.
+	var stalled <-chan time.Time
+	var lastSignal os.Signal
+	var writes uint64
 	end := func(signal int, why error) {
 		if verdict != nil {
 			return
@@ -200,6 +163,19 @@ func (a *attachment) supervise(ended <-chan error, signals, notices <-chan os.Si
 				}
 				return a.conclude(signalStatus(sig))
 			}
+			if slices.Contains(endingSignals, sig) && stalled == nil {
+				lastSignal, writes, stalled = sig, a.writes.Load(), time.After(endWait)
+			}
+		case <-stalled:
+			stalled = nil
+			if a.writes.Load()%2 == 0 {
+				continue
+			}
+			if writes == a.writes.Load() {
+				_ = a.signal(guestKill)
+				return signalStatus(lastSignal)
+			}
+			writes, stalled = a.writes.Load(), time.After(endWait)
 		case sig := <-notices:
 			if sig == syscall.SIGCONT && !a.away.Load() {
 				a.mode.enter()
@@ -266,6 +242,8 @@ func (a *attachment) wait(ctx context.Context) error {
 	output := func(w io.Writer) io.Writer {
 		return writerFunc(func(p []byte) {
 			if failure == nil {
+				a.writes.Add(1)
+				defer a.writes.Add(1)
 				if _, failure = w.Write(p); failure != nil {
 					a.fail(fmt.Errorf("cannot write the command's output: %w", failure))
 				}

@@ -53,9 +53,13 @@ transfers and network decisions. The output of commands is not recorded.`,
 			if err != nil {
 				return err
 			}
-			f.follow = f.follow && s.Inspection.Sandbox.State != "ended"
+			f.follow = f.follow && s.Sandbox.State != "ended"
 			return s.events(cmd.Context(), f.params(cmd, s.id), func(e apiv1.AuditEvent) error {
-				return printEvent(cmd, e)
+				err := printEvent(cmd, e)
+				if err == nil && f.follow && e.Kind == "lifecycle" && e.Action == "end" {
+					return exitStatus(0)
+				}
+				return err
 			})
 		},
 	}

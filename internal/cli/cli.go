@@ -93,6 +93,10 @@ func arguments(least, most int) cobra.PositionalArgs {
 }
 
 func flagError(cmd *cobra.Command, err error) error {
+	// Report a misspelt command, and not the flags that were meant for it.
+	if before := cmd.Flags().Args(); cmd.HasSubCommands() && len(before) > 0 {
+		return cmd.Args(cmd, before)
+	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
 		if near := config.Nearest(unknown.GetSpecifiedName(), cmd.Flags()); near != "" {
 			return usagef("%v; did you mean --%s?", err, near)

@@ -20,6 +20,8 @@ func TestMistakesGetOneLineAndNeedNoServer(t *testing.T) {
 		want   string
 	}{
 		{"craete --memory 2g", exitUsage, "did you mean `hutch create`?"},
+		{"--bogus", exitUsage, "unknown flag"},
+		{"create -e A=\xff", exitUsage, "UTF-8"},
 		{"ps", exitUsage, "`hutch ls`"},
 		{"volume craete x", exitUsage, "`hutch volume create`"},
 		{"ls --jsno", exitUsage, "did you mean --json?"},

@@ -50,9 +50,6 @@ is set: give an app a key of its own from "hutch key create".`,
 				"E2B_VOLUME_API_URL": url,
 				"E2B_DOMAIN":         endpoint.Domain,
 			}
-			if endpoint.CAFile != "" {
-				env["NODE_EXTRA_CA_CERTS"] = endpoint.CAFile
-			}
 			if format == "json" {
 				return printJSON(cmd, env)
 			}
@@ -71,7 +68,7 @@ func envTarget(cmd *cobra.Command) (client.Target, datadir.Endpoint, error) {
 	if target, remote, err := remoteTarget(cmd); remote {
 		// Each sandbox's reply names its real domain. This one only keeps the
 		// SDKs' defaults away from the hosted service.
-		endpoint := datadir.Endpoint{URL: strings.TrimRight(target.URL, "/"), Domain: "localhost", CAFile: target.CAFile}
+		endpoint := datadir.Endpoint{URL: strings.TrimRight(target.URL, "/"), Domain: "localhost"}
 		if err == nil {
 			err = checkKey(cmd.Context(), target)
 		}

@@ -43,9 +43,9 @@ func execCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec [flags] SANDBOX -- COMMAND [ARG...]",
 		Short: "Run a command in a sandbox",
-		Long: `Run a command in a sandbox, resuming it if it is paused. No shell reads the
-arguments. The command gets hutch's input, output and signals, and a terminal if
-hutch has one. It carries on across a pause or a restart of the server.
+		Long: `Run a command in a sandbox. No shell reads the arguments. The command gets hutch's
+input, output and signals, and a terminal if hutch has one. It carries on across a
+pause or a restart of the server.
 
 ` + statusHelp,
 		Example: `  hutch exec "$id" -- python3 -c 'print(6*7)'
@@ -141,9 +141,9 @@ func shellCommand() *cobra.Command {
 		Use:        "shell SANDBOX",
 		SuggestFor: []string{"attach", "connect", "bash"},
 		Short:      "Open a shell in a sandbox",
-		Long: `Open a login shell in a sandbox, resuming it if it is paused. The sandbox does not
-time out while the shell is open, and the shell carries on across a pause or a
-restart of the server. With no terminal, the shell reads a script from standard input.`,
+		Long: `Open a login shell in a sandbox. The sandbox does not time out while the shell is
+open, and the shell carries on across a pause or a restart of the server. With no
+terminal, the shell reads a script from standard input.`,
 		Example: `  hutch shell "$(hutch create)"
   hutch shell -u root "$id" < setup.sh`,
 		Annotations:       map[string]string{passesStatus: "yes"},

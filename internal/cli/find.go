@@ -85,8 +85,8 @@ func find(cmd *cobra.Command, id string) (found, error) {
 // findLive is find for a sandbox that must not have ended.
 func findLive(cmd *cobra.Command, id string) (found, error) {
 	f, err := find(cmd, id)
-	if err == nil && f.Inspection.Sandbox.State == "ended" {
-		err = client.Ended(f.Inspection.Sandbox)
+	if err == nil && f.Sandbox.State == "ended" {
+		err = client.Ended(f.Sandbox)
 	}
 	return f, err
 }
@@ -107,16 +107,27 @@ func (h host) list(ctx context.Context, params apiv1.ListAllSandboxesParams) ([]
 	return listed, err
 }
 
-// enter makes the sandbox ready for commands.
+// enter returns the sandbox, ready for commands, and leaves its deadline alone.
 func (f found) enter(ctx context.Context) (*client.Sandbox, error) {
-	detail := f.Inspection.Sandbox
-	if detail.EnvdAccessToken == "" && detail.State != "ended" {
+	detail := f.Sandbox
+	if detail.State == "ended" {
+		return nil, client.Ended(detail)
+	}
+	if detail.EnvdAccessToken == "" {
 		var err error
 		if detail, err = client.Decode[apiv1.SandboxDetail](f.GetSandbox(ctx, f.id)); err != nil {
 			return nil, err
 		}
 	}
-	return f.Enter(ctx, detail, apiv1.ConnectOptions{})
+	if detail.EnvdAccessToken == "" {
+		return nil, errors.New("this key can only read; use one with the role use or admin")
+	}
+	wakes := detail.Drained || (detail.Lifecycle.AutoResume && detail.PauseMode != "filesystem")
+	if detail.State == "paused" && !wakes {
+		// Resuming gives it a deadline at which it may be killed, so its owner must ask.
+		return nil, fmt.Errorf("sandbox %s is paused; run `hutch resume %[1]s` first", f.id)
+	}
+	return f.Client.Sandbox(f.id, detail.EnvdAccessToken), nil
 }
 
 // templateName is what people call a sandbox's template.

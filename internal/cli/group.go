@@ -15,8 +15,6 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 		Use:                        use,
 		Short:                      short,
 		SuggestionsMinimumDistance: 2,
-		// So that a misspelt command is reported, and not the flags meant for it.
-		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return nil

@@ -19,7 +19,7 @@ For one that has ended, say why.`,
 			if err != nil {
 				return err
 			}
-			s := &f.Inspection.Sandbox
+			s := &f.Sandbox
 			if wantsJSON(cmd) {
 				s.EnvdAccessToken = "" // people paste this output into reports
 				return printJSON(cmd, f.Inspection)

@@ -98,7 +98,7 @@ func timeoutCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if detail := f.Inspection.Sandbox; detail.State == "paused" && !detail.Drained {
+			if detail := f.Sandbox; detail.State == "paused" && !detail.Drained {
 				return errors.New("a paused sandbox has no deadline; give --timeout to `hutch resume`")
 			}
 			return client.Done(f.SetSandboxTimeout(cmd.Context(), f.id, apiv1.TimeoutOptions{Timeout: left.seconds()}))
@@ -140,6 +140,8 @@ func resumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resume SANDBOX...",
 		Short: "Resume paused sandboxes",
+		Long: `Resume paused sandboxes. Each gets a deadline again, at which it is killed unless it
+was created with "--on-timeout pause".`,
 		Example: `  hutch resume --timeout 8h "$id"
   hutch resume --files-only "$id"   # when its memory cannot be restored here`,
 		Args:              arguments(1, anyNumber),

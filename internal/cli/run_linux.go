@@ -104,7 +104,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 		}()
 	}
 	if err != nil {
-		return err
+		return r.withSecretHint(err)
 	}
 	if err := r.warnUnenforced(cmd, sandbox); err != nil {
 		return err
@@ -166,6 +166,17 @@ func (r *runner) ownSecrets() (map[string]string, error) {
 		}
 	}
 	return values, err
+}
+
+// withSecretHint adds the source of secrets that the server does not know of.
+func (r *runner) withSecretHint(err error) error {
+	credentials, _ := r.network.credentials() // plan has checked them
+	for _, c := range credentials {
+		if strings.EqualFold(c.Secret, c.Env) && strings.Contains(err.Error(), fmt.Sprintf("no secret named %q", c.Secret)) {
+			return fmt.Errorf("%s is neither set here nor stored; export it, or store it with `hutch secret set %[1]s`", c.Env)
+		}
+	}
+	return err
 }
 
 // warnUnenforced goes into detail only for a user who asked for a limit.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -82,6 +83,14 @@ func listSnapshots(ctx context.Context, c *client.Client, source string) ([]apiv
 func snapshotRemoveCommand() *cobra.Command {
 	return removeCommand("SNAPSHOT", "Delete snapshots", snapshotNames,
 		func(ctx context.Context, c *client.Client, name string) error {
+			// The route deletes templates too.
+			named, err := client.Decode[[]apiv1.Snapshot](c.ListSnapshots(ctx, &apiv1.ListSnapshotsParams{Name: &name}))
+			if err == nil && len(named) == 0 {
+				err = fmt.Errorf("there is no snapshot %q; `hutch snapshot ls` lists them", name)
+			}
+			if err != nil {
+				return err
+			}
 			return client.Done(c.DeleteTemplate(ctx, name))
 		})
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 )
@@ -96,6 +97,9 @@ func (p *pairs) Set(text string) error {
 	if !ok || key == "" {
 		return fmt.Errorf("%q is not KEY=VALUE", text)
 	}
+	if !utf8.ValidString(text) {
+		return fmt.Errorf("the value of %q is not UTF-8; encode it, as with base64", key)
+	}
 	if *p == nil {
 		*p = pairs{}
 	}
@@ -110,11 +114,11 @@ func (*pairs) Type() string     { return "pairs" }
 type variables struct{ pairs }
 
 func (v *variables) Set(text string) error {
+	if strings.HasPrefix(text, "=") {
+		return errors.New("a variable has no name; write NAME=VALUE")
+	}
 	if strings.Contains(text, "=") {
-		if v.pairs.Set(text) != nil {
-			return errors.New("a variable has no name; write NAME=VALUE")
-		}
-		return nil
+		return v.pairs.Set(text)
 	}
 	value, ok := os.LookupEnv(text)
 	if !ok {

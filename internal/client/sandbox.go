@@ -34,22 +34,6 @@ func (c *Client) Sandbox(id, token string) *Sandbox {
 	return s
 }
 
-// Enter returns a sandbox that is ready for commands. It resumes a paused one,
-// and leaves the deadline of any other alone.
-func (c *Client) Enter(ctx context.Context, detail apiv1.SandboxDetail, resume apiv1.ConnectOptions) (*Sandbox, error) {
-	switch {
-	case detail.State == "ended":
-		return nil, Ended(detail)
-	case detail.EnvdAccessToken == "":
-		return nil, errors.New("this key can only read; use one with the role use or admin")
-	case detail.State == "paused" && !detail.Drained:
-		if err := Done(c.ConnectSandbox(ctx, detail.SandboxID, resume)); err != nil {
-			return nil, err
-		}
-	}
-	return c.Sandbox(detail.SandboxID, detail.EnvdAccessToken), nil
-}
-
 // EndedError reports that a sandbox is gone.
 type EndedError struct{ ID, Reason string }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -53,7 +52,7 @@ func readFile(path string, flags *pflag.FlagSet) (map[string]entry, error) {
 // as UTF-8 or UTF-16, with a byte order mark or without. Bytes of any other
 // encoding become U+FFFD.
 func Decode(raw []byte) string {
-	var unmarked encoding.Encoding = unicode.UTF8
+	unmarked := unicode.UTF8
 	switch bytes.IndexByte(raw, 0) {
 	case 0:
 		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -159,6 +160,18 @@ func FuzzUnpack(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_ = unpackBesideMarkers(t, data, Options{MaxBytes: 1 << 20, MaxEntries: 100})
 	})
+}
+
+func TestARelayPassesOnOnlyTheNameItExpects(t *testing.T) {
+	data := stream(folder("out"), file("out/a"))
+	checked, err := Expect(bytes.NewReader(data), "out")
+	must(t, err)
+	if got, _ := io.ReadAll(checked); !bytes.Equal(got, data) {
+		t.Error("the stream changed")
+	}
+	if _, err := Expect(bytes.NewReader(data), "other"); !errors.Is(err, fs.ErrInvalid) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestCapsStopAStream(t *testing.T) {

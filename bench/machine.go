@@ -35,16 +35,27 @@ func describeMachine() string {
 		memory("MemTotal")/(1<<30), unix.ByteSliceToString(system.Release[:]), runtime.GOARCH)
 }
 
-// rest waits, for up to a second, until nothing else on the machine is running.
-// Without it, what one side leaves to finish later is charged to the other.
+// rests counts the calls of rest, and those that found no calm.
+var rests struct{ all, restless int }
+
+// rest waits briefly until the machine's CPUs are idle. Without it, what one
+// side leaves to finish later is charged to the other.
 func rest() {
-	const calmSamples = 10
-	deadline := time.Now().Add(time.Second)
-	for calm := 0; calm < calmSamples && time.Now().Before(deadline); {
-		time.Sleep(2 * time.Millisecond)
-		load, _ := os.ReadFile("/proc/loadavg")
-		if calm++; !strings.Contains(string(load), " 1/") {
-			calm = 0
+	const window, tries = 30 * time.Millisecond, 12
+	rests.all++
+	for range tries {
+		before := busyTicks()
+		time.Sleep(window)
+		if busyTicks() == before {
+			return
 		}
 	}
+	rests.restless++
+}
+
+// busyTicks is the user, nice and system time of all CPUs together.
+func busyTicks() (ticks [3]int64) {
+	text, _ := os.ReadFile("/proc/stat")
+	_, _ = fmt.Sscanf(string(text), "cpu %d %d %d", &ticks[0], &ticks[1], &ticks[2])
+	return ticks
 }

@@ -60,6 +60,9 @@ func run(names []string) (code int) {
 			code = 1
 		}
 	}
+	if rests.restless > rests.all/10 {
+		fmt.Printf("\nThe machine was busy before %d of %d samples, so these figures are noisy.\n", rests.restless, rests.all)
+	}
 	return code
 }
 

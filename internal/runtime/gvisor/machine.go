@@ -81,6 +81,8 @@ func (m *machine) ask(ctx context.Context, request protocol.Request, files proto
 	case reply.Code == protocol.MemoryRefused:
 		m.keeper.runtime.log.Warn("a kernel refused saved memory", "machine", m.id, "error", reply.Error)
 		err = fmt.Errorf("%w: %s", sandbox.ErrMemoryUnusable, whyRefused(reply.Error))
+	case reply.Code == protocol.Unsavable:
+		err = fault.New(fault.Conflict, "%.500s", reply.Error)
 	case reply.Code == protocol.NoSpace:
 		m.keeper.runtime.log.Warn("the disk is full", "machine", m.id, "error", reply.Error)
 		err = errNoSpace

@@ -80,6 +80,8 @@ func codeOf(err error) protocol.Code {
 		return protocol.Gone
 	case errors.Is(err, errOrphan):
 		return protocol.NeedsRewire
+	case errors.Is(err, kernel.ErrUnsavable):
+		return protocol.Unsavable
 	case says(unix.ENOSPC), says(unix.EDQUOT), errors.Is(err, kernel.ErrCutShort):
 		return protocol.NoSpace
 	case errors.Is(err, kernel.ErrMemoryRefused):

@@ -15,10 +15,16 @@ import (
 	"gvisor.dev/gvisor/pkg/state/statefile"
 	"gvisor.dev/gvisor/pkg/urpc"
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
+
+	"github.com/hutchbox/hutch/internal/share/sharesave"
 )
 
 // ErrMemoryRefused is wrapped when a kernel will not take saved memory.
 var ErrMemoryRefused = errors.New("the kernel refused it")
+
+// ErrUnsavable is wrapped, with a reason meant for the caller, when the guest's
+// own doing keeps its memory from being saved.
+var ErrUnsavable = errors.New("its memory cannot be saved now")
 
 // Client drives one kernel through the control socket at this path.
 // A call returns when the kernel answers or dies.
@@ -93,6 +99,11 @@ func (c Client) save(memory, layer []*os.File) error {
 	payload := urpc.FilePayload{Files: slices.Concat(memory, layer)}
 	if memory == nil {
 		return c.Call(sentryapi.ContMgrFSSave, &sentryapi.FSSaveArgs{FilePayload: payload, Paths: bundles}, nil)
+	}
+	// This fails only on a kernel too young to know it, which holds no file yet.
+	var refusal string
+	if _ = c.Call(sharesave.Method, nil, &refusal); refusal != "" {
+		return fmt.Errorf("%w: %s", ErrUnsavable, refusal)
 	}
 	return c.Call(sentryapi.ContMgrCheckpoint, &controlapi.SaveOpts{
 		FilePayload:                    payload,

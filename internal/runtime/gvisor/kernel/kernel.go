@@ -25,6 +25,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/share/sharesave"
 )
 
 // Setup is the keeper's one message to a kernel, which answers with a jail.Filter.
@@ -100,6 +101,7 @@ func Main() error {
 	if err := loader.Run(); err != nil {
 		return err
 	}
+	sharesave.Register(loader)
 	jail.Started()
 	return fmt.Errorf("hutch-guest ended: %v", loader.WaitExit())
 }

@@ -144,6 +144,9 @@ const (
 	NeedsRewire Code = "needs-rewire"
 	// MemoryRefused means that the kernel would not take the saved memory.
 	MemoryRefused Code = "memory-refused"
+	// Unsavable means that the guest keeps its memory from being saved. The
+	// error says how, in words for its owner.
+	Unsavable Code = "unsavable"
 	// NoSpace means that the host's disk is full.
 	NoSpace Code = "no-space"
 )

@@ -77,7 +77,20 @@ func (h *handler) transfer(x *exchange) {
 		return
 	}
 	defer h.recordUpload(x, watchUpload(x))
+	if x.r.ContentLength < 0 || x.r.ContentLength > int64(fileBuffers.size) {
+		x.r.Body, x.r.ContentLength = bulkBody{x.r.Body}, -1
+	}
 	h.forward(x, x.visit.Guest.Daemon(), maxCallReply)
+}
+
+// bulkBody fills the link's large packets. The transport calls WriteTo for a body
+// of unknown length; any other it copies in pieces of half a packet.
+type bulkBody struct{ io.ReadCloser }
+
+func (b bulkBody) WriteTo(w io.Writer) (int64, error) {
+	buffer := fileBuffers.Get()
+	defer fileBuffers.Put(buffer)
+	return io.CopyBuffer(w, struct{ io.Reader }{b.ReadCloser}, buffer)
 }
 
 // forward sends x.r and relays a reply of at most limit bytes. A reply that

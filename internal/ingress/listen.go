@@ -33,10 +33,10 @@ func NewServer(h http.Handler, log *slog.Logger) *http.Server {
 		ErrorLog:    slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: 1000,
-			// Uploads that a guest leaves unread must not starve the connection's
+			// An upload that a guest leaves unread must not starve the connection's
 			// other streams of its window.
 			MaxReceiveBufferPerConnection: 4<<20 - 1,
-			MaxReceiveBufferPerStream:     256 << 10,
+			MaxReceiveBufferPerStream:     1 << 20,
 		},
 	}
 }

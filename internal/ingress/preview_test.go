@@ -54,7 +54,7 @@ func TestGetAndWebSocketSeeTheSameHost(t *testing.T) {
 			if r.Header.Get("Upgrade") == "" {
 				fmt.Fprintf(w, "<%s>", r.Host)
 			} else if socket, err := websocket.Accept(w, r, nil); err == nil {
-				defer socket.CloseNow()
+				defer func() { _ = socket.CloseNow() }()
 				kind, text, _ := socket.Read(t.Context())
 				_ = socket.Write(t.Context(), kind, append(text, r.Host...))
 				_, _, _ = socket.Read(t.Context())

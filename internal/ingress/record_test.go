@@ -109,3 +109,16 @@ func TestCredentialsInCommandsAreMasked(t *testing.T) {
 		t.Errorf("a long command became %d bytes, ending in %q", len(long), long[len(long)-60:])
 	}
 }
+
+func FuzzMaskedCommandIsBounded(f *testing.F) {
+	f.Add("curl https://me:pw@a.test/?key=1 -H 'Bearer x'", "pw@a.test")
+	f.Fuzz(func(t *testing.T, command, secret string) {
+		masked := maskSecrets(command, []string{secret})
+		if len(masked) > 2*maxRecordedText {
+			t.Fatalf("%d bytes became %d", len(command), len(masked))
+		}
+		if len(secret) >= minMaskedValue && len(command) <= maxRecordedText && !strings.Contains(secret, "*") && strings.Contains(masked, secret) {
+			t.Fatalf("%q is still in %q", secret, masked)
+		}
+	})
+}

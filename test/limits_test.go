@@ -86,6 +86,16 @@ func TestPageCacheIsNotCountedButHidesNoHog(t *testing.T) {
 	wantOnlyHogDies(t, box, python(fastHog))
 }
 
+func TestNearlyFullSandboxSurvivesAPause(t *testing.T) {
+	t.Parallel()
+	box := harness.Shared(t).Create(t, sized("memory", "256m"))
+	holder := python(`import time; held = b"x" * (220 << 20); open("ready", "w"); time.sleep(600)`)
+	box.Run(t, holder+" >/dev/null 2>&1 & echo $! >pid; until [ -e ready ]; do sleep 0.1; kill -0 $! || exit; done").OK(t)
+	box.Pause(t)
+	box.Connect(t)
+	box.Run(t, "sleep 0.5; kill -0 $(<pid)").OK(t)
+}
+
 func TestMemoryIsGuardedWhileTheServerIsDown(t *testing.T) {
 	t.Parallel()
 	dir := usersDir(t)

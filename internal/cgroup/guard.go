@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"context"
+	"math/bits"
 	"sync"
 	"time"
 )
@@ -79,9 +80,9 @@ func (g *guard) run(ctx context.Context) {
 		if g.starved.Load() {
 			poll = time.After(lookGap)
 		} else if !g.alarm.armed.Load() {
-			poll = time.After(g.safeFor(used))
+			poll = time.After(inStep(g.safeFor(used)))
 		}
-		rested := time.After(lookGap)
+		looked := time.Now()
 		select {
 		case <-ctx.Done():
 			return
@@ -90,7 +91,7 @@ func (g *guard) run(ctx context.Context) {
 			select {
 			case <-ctx.Done():
 				return
-			case <-rested:
+			case <-time.After(lookGap - time.Since(looked)):
 			}
 		}
 	}
@@ -101,6 +102,15 @@ func (g *guard) safeFor(used int64) time.Duration {
 	room := g.Limits.line() + g.Limits.headroom()/4 - used
 	return min(max(time.Duration(float64(room)/fastestGrowth*float64(time.Second)), lookGap), 2*time.Second)
 }
+
+// inStep shortens wait so that it ends when other guards' waits do. Waking the
+// process costs more than a sample.
+func inStep(wait time.Duration) time.Duration {
+	step := time.Duration(1) << (bits.Len64(uint64(wait)) - 1)
+	return step - time.Since(epoch)%step
+}
+
+var epoch = time.Now()
 
 // look acts on one sample, and returns false if the machine must end.
 func (g *guard) look(used int64, now time.Time) bool {

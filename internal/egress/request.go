@@ -50,6 +50,9 @@ func (s *session) serveRequest(w http.ResponseWriter, r *http.Request, site netp
 	if err == nil {
 		err = e.forward(ctx, w, r)
 	}
+	if err != nil && ctx.Err() != nil {
+		panic(http.ErrAbortHandler) // the guest has gone, or its run is over
+	}
 	if err != nil {
 		e.fail(ctx, w, err)
 	}

@@ -98,7 +98,7 @@ func (g gatewayTest) denials(t *testing.T) {
 	for script, want := range map[string]string{
 		`curl -sS -w '%{http_code}' http://denied.test/`:                                   fix + ".\n403",
 		`curl -sS https://denied.test/`:                                                    fix,
-		`git ls-remote https://denied.test/repo`:                                           fix,
+		`git ls-remote https://denied.test/repo`:                                           "blocked by network policy",
 		`node -e 'fetch("https://denied.test/").catch(e => console.log(e.cause.message))'`: fix,
 		`curl -sS -H 'Host: denied.test' https://web.test/hello/`:                          "Host differs",
 		`curl -sS http://` + g.world.host.Addr.String() + `/hello/ -H 'Host: denied.test'`: fix,

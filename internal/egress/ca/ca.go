@@ -12,6 +12,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -142,8 +143,13 @@ func (a *Authority) Issue(name string, now time.Time) (*tls.Certificate, error) 
 // Notice returns a certificate that is valid for no host, and whose subject is
 // a sentence. Clients that refuse it commonly print that subject.
 func (a *Authority) Notice(sentence string, now time.Time) (*tls.Certificate, error) {
-	// The space and colon keep the subject from ever reading as a host name.
-	return a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "hutch: " + sentence}}, now)
+	// The space and colon keep either from ever reading as a host name. git
+	// prints the first common name, if it is short, and curl the last.
+	commonName := asn1.ObjectIdentifier{2, 5, 4, 3}
+	return a.sign(&x509.Certificate{Subject: pkix.Name{ExtraNames: []pkix.AttributeTypeAndValue{
+		{Type: commonName, Value: "hutch: blocked by network policy; curl the host to see why"},
+		{Type: commonName, Value: "hutch: " + sentence},
+	}}}, now)
 }
 
 func (a *Authority) sign(template *x509.Certificate, now time.Time) (*tls.Certificate, error) {

@@ -127,7 +127,7 @@ func hostRootShowsOnlySystemFiles(r *Rig) {
 func (g *Guest) StartCounter() {
 	g.rig.T.Helper()
 	g.Sh(`mkfifo /tmp/never; : > /tmp/count
-		setsid bash -c 'for ((i = 1; ; i++)); do echo $i >> /tmp/count; read -t 0.02 <> /tmp/never; done' &> /dev/null &`)
+		setsid bash -c 'for ((i = 1; ; i++)); do echo $i >> /tmp/count; read -t 0.05 <> /tmp/never; done' &> /dev/null &`)
 }
 
 // WantCounting checks that the counter is running, and has never skipped or

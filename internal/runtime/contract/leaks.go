@@ -73,7 +73,7 @@ func (r *Rig) checkNothingLeft() {
 		left = append(left, "a mount")
 	}
 	// This finds a keeper too, and any file that this process failed to close.
-	for _, pid := range Processes("") {
+	for _, pid := range append(Processes("hutch-"), os.Getpid()) {
 		for _, target := range Descriptors(pid) {
 			if strings.HasPrefix(target, string(r.Data)) {
 				left = append(left, fmt.Sprintf("%s, open in process %d", target, pid))

@@ -85,7 +85,9 @@ func Retire(data datadir.Dir, build string) error {
 		return missing
 	}
 	lock, err := lockDir(dir, unix.LOCK_EX|unix.LOCK_NB)
-	defer lock.Close()
+	if err == nil {
+		defer lock.Close()
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return missing

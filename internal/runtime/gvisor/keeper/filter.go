@@ -18,8 +18,8 @@ func (c *filterCache) get() jail.Filter {
 	return jail.Filter{}
 }
 
-// learn takes a new process's first answer. Call it only before the guest
-// starts: no process is to be trusted with this afterwards.
+// learn takes a new process's first answer, which it sends before it meets a
+// guest. No later one is to be trusted with this.
 func (c *filterCache) learn(from protocol.Conn) error {
 	var filter jail.Filter
 	stray, err := from.Receive(&filter)

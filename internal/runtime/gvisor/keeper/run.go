@@ -135,15 +135,23 @@ func (m *machine) launch(c *call) (err error) {
 		return err
 	}
 	boot.Close()
-	if err := errors.Join(m.keeper.fileServerFilter.learn(toFileServer), m.keeper.kernelFilter.learn(toKernel)); err != nil {
+	if err := m.keeper.kernelFilter.learn(toKernel); err != nil {
 		return err
 	}
+	// The kernel goes ahead while the file server gets ready, unless it has shares to wait for.
+	awaitFileServer := sync.OnceValue(func() error { return m.keeper.fileServerFilter.learn(toFileServer) })
 	if c.Shares != nil {
+		if err := awaitFileServer(); err != nil {
+			return err
+		}
 		if err := r.share(c); err != nil {
 			return err
 		}
 	}
 	if err := m.kernel.Start(c.files[protocol.GuestWire], memory, withLayer); err != nil {
+		return err
+	}
+	if err := awaitFileServer(); err != nil {
 		return err
 	}
 	if m.record.Frozen {

@@ -20,7 +20,9 @@ const (
 	// have missed it.
 	history = 512 << 10
 	// MaxChunk is the most data in one Write and in one Event.
-	MaxChunk = 64 << 10
+	MaxChunk = 256 << 10
+	// maxJoined is the size up to which small writes share a chunk.
+	maxJoined = 16 << 10
 	// chunkOverhead is charged for each chunk, so that tiny ones are bounded too.
 	chunkOverhead = 64
 	// patience is how many ticks a reader may block the writer while silent, or
@@ -158,7 +160,7 @@ func (l *Log) add(stream Stream, data []byte) {
 	}
 	l.end += uint64(len(data))
 	// Readers hold slices of a chunk, which appending leaves alone.
-	if n := len(l.chunks) - 1; n >= 0 && l.chunks[n].stream == stream && len(l.chunks[n].data)+len(data) <= MaxChunk/4 {
+	if n := len(l.chunks) - 1; n >= 0 && l.chunks[n].stream == stream && len(l.chunks[n].data)+len(data) <= maxJoined {
 		l.chunks[n].data, l.chunks[n].end = append(l.chunks[n].data, data...), l.end
 		l.charge(len(data))
 	} else {

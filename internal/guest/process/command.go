@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hutchbox/hutch/internal/guest/output"
 	"github.com/hutchbox/hutch/internal/guestapi/processpb"
 )
@@ -17,8 +19,8 @@ const (
 	// lastWords is how long the rest of a group may go on printing after a signal
 	// that can be caught has ended its leader.
 	lastWords = time.Second
-	// maxDrain is the most that a pipe can hold.
-	maxDrain = 1 << 20
+	// A pipe that fills up is grown, so that a flood moves in fewer, larger steps.
+	smallPipe, largePipe = 64 << 10, 1 << 20
 )
 
 // Command is a program that was started through the table, with its group. It
@@ -113,7 +115,7 @@ func (c *Command) pump(source source) {
 // no buffer while it waits.
 func (c *Command) copy(source source, wait bool) error {
 	raw, err := source.file.SyscallConn()
-	for total := 0; err == nil && (wait || total < maxDrain); {
+	for total := 0; err == nil && (wait || total < largePipe); {
 		var n int
 		err = raw.Read(func(fd uintptr) bool {
 			buffer := readBuffers.Get().(*[output.MaxChunk]byte)
@@ -121,6 +123,9 @@ func (c *Command) copy(source source, wait bool) error {
 			var readErr error = syscall.EINTR
 			for readErr == syscall.EINTR {
 				n, readErr = syscall.Read(int(fd), buffer[:])
+			}
+			if n == smallPipe {
+				_, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, largePipe)
 			}
 			if n > 0 {
 				c.log.Write(source.stream, buffer[:n])

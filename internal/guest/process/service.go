@@ -17,7 +17,7 @@ const maxSignal = 64
 
 // Register adds the process API to mux.
 func Register(mux *http.ServeMux, table *Table, defaults *account.Defaults) {
-	path, handler := processpb.NewProcessHandler(&service{table, defaults}, rpc.Options())
+	path, handler := processpb.NewProcessHandler(&service{table, defaults}, rpc.Options(), connect.WithCodec(jsonCodec{}))
 	mux.Handle(path, handler)
 	mux.Handle(processpb.ProcessStartProcedure, withDelivery(handler))
 	mux.Handle(processpb.ProcessConnectProcedure, withDelivery(handler))

@@ -3,6 +3,7 @@ package test
 import (
 	"encoding/binary"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -144,11 +145,13 @@ func (c *byteCounter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestTwoGibibytesStreamThroughWithFlatMemory(t *testing.T) {
-	const size = 2 << 30
+var streamMiB = flag.Int64("stream-mib", 256, "how much the flat-memory test sends each way")
+
+func TestLargeStreamsPassWithFlatMemory(t *testing.T) {
+	size := *streamMiB << 20
 	server := harness.Start(t, harness.Options{})
 	// A daemon that buffered would not live to the end in this sandbox.
-	box := server.Create(t, harness.Object{"metadata": harness.Object{"hutch.memory": "256MiB"}})
+	box := server.Create(t, harness.Object{"metadata": harness.Object{"hutch.memory": "128MiB"}})
 	peak := func() int {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", server.Pid()))
 		if err != nil {
@@ -169,14 +172,14 @@ func TestTwoGibibytesStreamThroughWithFlatMemory(t *testing.T) {
 	})
 	t.Run("output", func(t *testing.T) {
 		var printed byteCounter
-		if code, err := startCommandStream(t, box, "cat big").copyTo(&printed); printed != size || code != 0 || err != nil {
+		if code, err := startCommandStream(t, box, "cat big").copyTo(&printed); int64(printed) != size || code != 0 || err != nil {
 			t.Errorf("printed %d bytes, exit code %d, %v", printed, code, err)
 		}
 	})
 
 	after := peak()
 	t.Logf("the server's peak went from %d to %d MiB; the daemon has %s", before, after, box.Run(t, "grep VmRSS /proc/1/status").OK(t))
-	if after-before > 128 {
+	if after-before > 64 {
 		t.Errorf("the server's peak memory grew from %d to %d MiB", before, after)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/test/harness"
 )
 
@@ -20,6 +21,14 @@ func TestTheDaemonSurvivesSignalsFromGuestRoot(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestARepeatedMemorySignalSparesTheVictimsSmallNeighbours(t *testing.T) {
+	box := harness.Shared(t).Create(t, nil)
+	result := box.RunAs(t, "root", fmt.Sprintf(`perl -e '$x = "x" x (64 << 20); kill %d, 1; sleep 60'; sleep 0.2; kill -%[1]d 1; sleep 0.3; echo spared`, guestapi.MemorySignal))
+	if result.Stdout != "spared\n" || strings.Count(result.Stderr, "out of memory") != 1 || !strings.Contains(result.Stderr, `killed "perl"`) {
+		t.Errorf("got %+v", result)
+	}
 }
 
 func TestProcessesInTheSandboxCannotUseTheDaemon(t *testing.T) {

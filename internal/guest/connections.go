@@ -42,16 +42,14 @@ func (c *connections) dropAllBut(keep net.Conn) {
 	defer c.mu.Unlock()
 	for conn := range c.open {
 		if conn != keep {
-			if tcp, ok := conn.(*net.TCPConn); ok {
-				_ = tcp.SetLinger(0)
-			}
+			_ = conn.(*readAheadConn).SetLinger(0)
 			_ = conn.Close()
 			delete(c.open, conn)
 		}
 	}
 }
 
-// hostListener accepts only the host's connections, and fails only when closed.
+// hostListener accepts only the host's TCP connections, and fails only when closed.
 type hostListener struct {
 	net.Listener
 	conns *connections
@@ -59,8 +57,9 @@ type hostListener struct {
 
 func (l hostListener) Accept() (net.Conn, error) {
 	for {
-		conn, err := l.Listener.Accept()
-		switch {
+		accepted, err := l.Listener.Accept()
+		tcp, _ := accepted.(*net.TCPConn)
+		switch conn := (&readAheadConn{TCPConn: tcp}); {
 		case errors.Is(err, net.ErrClosed):
 			return nil, err
 		case err != nil:

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"maps"
@@ -29,11 +28,9 @@ func (g *Guest) serveControl(listener net.Listener) error {
 func (g *Guest) answer(conn net.Conn) {
 	defer g.conns.forget(conn)
 	defer conn.Close()
-	// The buffer makes a call one read.
-	in := bufio.NewReader(conn)
 	for {
 		var request guestapi.Request
-		if guestapi.ReadMessage(in, guestapi.MaxRequest, &request) != nil {
+		if guestapi.ReadMessage(conn, guestapi.MaxRequest, &request) != nil {
 			return
 		}
 		var local *net.TCPConn
@@ -58,7 +55,7 @@ func (g *Guest) answer(conn net.Conn) {
 		}
 		err = guestapi.WriteMessage(conn, reply)
 		if local != nil {
-			join(conn, in, local)
+			join(conn, local)
 			return
 		}
 		if err != nil {
@@ -104,12 +101,12 @@ func dialLoopback(port uint16) (*net.TCPConn, error) {
 }
 
 // join copies both ways, passing half-closes on, until both ends are done or one fails.
-func join(host net.Conn, fromHost io.Reader, local *net.TCPConn) {
+func join(host net.Conn, local *net.TCPConn) {
 	defer local.Close()
-	pass := func(to net.Conn, from io.Reader) {
+	pass := func(to, from net.Conn) {
 		// The wrappers keep the copy from taking pipes for splice.
 		_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 32<<10))
-		if half, ok := to.(*net.TCPConn); err != nil || !ok || half.CloseWrite() != nil {
+		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
 			_ = host.Close()
 			_ = local.Close()
 		}
@@ -117,7 +114,7 @@ func join(host net.Conn, fromHost io.Reader, local *net.TCPConn) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		pass(local, fromHost)
+		pass(local, host)
 	}()
 	pass(host, local)
 	<-done

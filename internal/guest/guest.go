@@ -10,8 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
-	"os/signal"
 	"runtime"
 	"strconv"
 	"sync"
@@ -56,7 +54,9 @@ func Main() error {
 	runtime.GOMAXPROCS(1)
 	syscall.Umask(0o022)
 	g := New("/", guestapi.GatewayAddr)
-	g.handleSignals()
+	disarmSignals()
+	fixFileLimit()
+	g.relieveMemory()
 	// The control port opens last, as its answer means that all is ready.
 	daemon, err := listen(guestapi.DaemonPort)
 	if err != nil {
@@ -94,27 +94,4 @@ func (g *Guest) Serve(control, daemon net.Listener) error {
 	go func() { failed <- server.Serve(hostListener{daemon, &g.conns}) }()
 	go func() { failed <- g.serveControl(hostListener{control, &g.conns}) }()
 	return <-failed
-}
-
-// handleSignals answers the host's memory guard and makes every other signal
-// harmless. They are caught, not ignored, as commands would inherit that.
-func (g *Guest) handleSignals() {
-	stray := make(chan os.Signal, 1)
-	for sig := syscall.Signal(1); sig <= 64; sig++ {
-		if sig != syscall.SIGURG && sig != syscall.SIGCHLD {
-			signal.Notify(stray, sig)
-		}
-	}
-	pressure := make(chan os.Signal, 1)
-	signal.Notify(pressure, guestapi.MemorySignal)
-	go func() {
-		for range pressure {
-			g.table.KillLargest(g.memory.Load())
-			// A signal that came meanwhile was about the same memory.
-			select {
-			case <-pressure:
-			default:
-			}
-		}
-	}()
 }

@@ -1,7 +1,6 @@
 package files
 
 import (
-	"bufio"
 	"cmp"
 	"compress/gzip"
 	"errors"
@@ -31,7 +30,6 @@ const (
 
 var (
 	copyBuffers = sync.Pool{New: func() any { return new([copySize]byte) }}
-	bodyReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, copySize) }}
 	// formEscapes undoes what browsers and fetch do to a part's filename.
 	formEscapes = strings.NewReplacer("%22", `"`, "%0D", "\r", "%0A", "\n")
 )
@@ -49,11 +47,7 @@ func upload(w http.ResponseWriter, r *http.Request, caller account.Caller) error
 	if err != nil {
 		return err
 	}
-	buffered := bodyReaders.Get().(*bufio.Reader)
-	buffered.Reset(r.Body)
-	defer bodyReaders.Put(buffered)
-	defer buffered.Reset(nil)
-	var body io.Reader = buffered
+	var body io.Reader = r.Body
 	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {
 	case "", "identity":
 	case "gzip":

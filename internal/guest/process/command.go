@@ -169,13 +169,13 @@ func (c *Command) update(change func()) {
 	c.mu.Unlock()
 	if ended {
 		close(c.done)
-		c.log.Close()
-		// Whoever waits for the exit status goes first.
-		time.AfterFunc(0, func() {
+		go func() {
 			c.streams.closeInput()
 			c.release()
 			c.table.retire(c)
-		})
+		}()
+		// The goroutine woken last runs first: the one that sends the exit status.
+		c.log.Close()
 	}
 }
 

@@ -11,24 +11,38 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// aftermath is how long a victim's memory may take to reach the host.
+const aftermath = 5 * time.Second
+
+type victim struct {
+	pid, pages int
+	killed     time.Time
+}
+
 // KillLargest kills the process that holds the most memory, tells its command
 // why, and waits a little for the memory to come back. Limit is the sandbox's.
+// In the aftermath of a kill it spares what is far smaller than that victim.
 func (t *Table) KillLargest(limit int64) {
-	victim := 0
+	var largest victim
 	// Looking through /proc would lose the race against a fast allocator.
 	t.frozen(func() {
-		largest := 0
 		for _, pid := range processes() {
-			if pages := residentPages(pid); pages > largest {
-				victim, largest = pid, pages
+			if pages := residentPages(pid); pages > largest.pages {
+				largest = victim{pid, pages, time.Now()}
 			}
 		}
-		if victim != 0 {
-			t.explainKill(victim, limit)
-			_ = syscall.Kill(victim, syscall.SIGKILL)
+		if largest.pid == 0 || largest.pages < t.lastVictim.pages/4 && time.Since(t.lastVictim.killed) < aftermath {
+			largest = victim{}
+			return
 		}
+		t.lastVictim = largest
+		t.explainKill(largest.pid, limit)
+		_ = syscall.Kill(largest.pid, syscall.SIGKILL)
 	})
-	for began := time.Now(); victim != 0 && residentPages(victim) > 0 && time.Since(began) < 2*time.Second; {
+	if largest.pid == 0 {
+		return
+	}
+	for residentPages(largest.pid) > 0 && time.Since(largest.killed) < 2*time.Second {
 		time.Sleep(5 * time.Millisecond)
 	}
 	time.Sleep(100 * time.Millisecond)

@@ -31,6 +31,8 @@ type Table struct {
 	cgroups  *limit.Cgroups
 	// leaders are the commands whose first process has not been reaped.
 	leaders map[int]*Command
+	// lastVictim is the latest process that was killed for its memory.
+	lastVictim victim
 
 	mu sync.Mutex
 	// commands holds the running ones and those in ended, which is oldest first.

@@ -40,11 +40,12 @@ func (s *Settings) checkTimeout(d time.Duration) error {
 // defaults, and checks the result against the operator's bounds.
 func (s *Settings) limits(asked Limits, t Template) (Limits, error) {
 	l := Limits{
-		CPUs:      cmp.Or(asked.CPUs, t.CPUs, s.CPUs),
-		Memory:    cmp.Or(asked.Memory, t.Memory, int64(s.Memory)),
-		Disk:      cmp.Or(asked.Disk, int64(s.Disk)),
-		Processes: cmp.Or(asked.Processes, s.Processes),
+		CPUs:   cmp.Or(asked.CPUs, t.CPUs, s.CPUs),
+		Memory: cmp.Or(asked.Memory, t.Memory, int64(s.Memory)),
+		Disk:   cmp.Or(asked.Disk, int64(s.Disk)),
 	}
+	// With more, a fork loop would run out of memory before it met this limit.
+	l.Processes = cmp.Or(asked.Processes, min(s.Processes, int(l.Memory/size.MiB)))
 	switch {
 	case l.CPUs < 1 || l.CPUs > s.MaxCPUs:
 		return l, invalid("cpus is %d; it must be from 1 to %d (the server's --max-cpus)", l.CPUs, s.MaxCPUs)

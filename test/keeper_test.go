@@ -1,0 +1,57 @@
+package test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hutchbox/hutch/test/harness"
+)
+
+func TestSandboxesOutliveAKilledKeeper(t *testing.T) {
+	s := harness.Start(t, harness.Options{Flags: []string{"--pool", "0"}})
+	b := s.Create(t, nil)
+	b.Run(t, `echo kept > /dev/shm/memory; sleep 1000 &> /dev/null & echo $! > ~/pid`).OK(t)
+	find := func(prefix string) (pids []int) {
+		for _, process := range s.Processes() {
+			if strings.HasPrefix(process.Command, "hutch-gvisor "+prefix) {
+				pids = append(pids, process.Pid)
+			}
+		}
+		return pids
+	}
+	for _, serverToo := range []bool{false, true} {
+		keepers, kernels := find("keeper"), find("kernel")
+		if len(keepers) != 1 || len(kernels) == 0 {
+			t.Fatalf("found keepers %v and kernels %v", keepers, kernels)
+		}
+		if serverToo {
+			s.Kill(t)
+		}
+		if err := syscall.Kill(keepers[0], syscall.SIGKILL); err != nil {
+			t.Fatal(err)
+		}
+		if serverToo {
+			s.Start(t)
+		}
+		harness.Eventually(t, func() error {
+			if slices.ContainsFunc(find("kernel"), func(pid int) bool { return slices.Contains(kernels, pid) }) {
+				return fmt.Errorf("one of the kernels %v has not been replaced", kernels)
+			}
+			return nil
+		})
+		const want = "kept\nsleep\n"
+		harness.Eventually(t, func() error {
+			got, err := b.TryRun("", `cat /dev/shm/memory /proc/$(cat ~/pid)/comm`)
+			if err == nil && got.Stdout != want {
+				t.Fatalf("got %v, want %q", got, want)
+			}
+			return err
+		})
+	}
+	b.Pause(t)
+	b.Connect(t)
+	b.Run(t, `kill $(cat ~/pid)`).OK(t)
+}

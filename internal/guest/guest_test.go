@@ -241,7 +241,8 @@ func TestASilentStreamIsKeptAlive(t *testing.T) {
 	call.RequestHeader().Set("Keepalive-Ping-Interval", "1")
 	stream, err := l.Start(ctx, sh("quiet", "cat"))
 	must(t, err)
-	if !stream.Receive() || !stream.Receive() || stream.Msg().GetEvent().GetKeepalive() == nil {
+	stream.Receive() // The start event.
+	if !stream.Receive() || stream.Msg().GetEvent().GetKeepalive() == nil {
 		t.Errorf("got %v, %v", stream.Msg(), stream.Err())
 	}
 	_, err = l.CloseStdin(t.Context(), &processpb.CloseStdinRequest{Process: tagged("quiet")})

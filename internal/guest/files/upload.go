@@ -95,8 +95,7 @@ func upload(w http.ResponseWriter, r *http.Request, caller account.Caller) error
 func eachFile(parts *multipart.Reader, visit func(filename string, content io.Reader) error) error {
 	for {
 		part, err := parts.NextRawPart()
-		// A body that is merely cut off wraps io.EOF too, so compare exactly.
-		if err == io.EOF { //nolint:errorlint
+		if err == io.EOF { //nolint:errorlint // A body that is merely cut off wraps io.EOF too.
 			return nil
 		} else if err != nil {
 			return badBody(err)

@@ -1,3 +1,4 @@
+//nolint:errcheck // tests assert on what arrives, and many writes here are meant to fail
 package egress_test
 
 import (
@@ -128,7 +129,7 @@ func (b *box) resolve(host string) (netip.Addr, error) {
 	}
 	reply, err := b.ask("udp", guestapi.GatewayAddr.String(), question(host, dns.TypeA))
 	if err != nil || len(reply.Answer) == 0 {
-		return netip.Addr{}, fmt.Errorf("cannot resolve %s: %v %v", host, reply, err)
+		return netip.Addr{}, fmt.Errorf("cannot resolve %s: %v %w", host, reply, err)
 	}
 	return netip.ParseAddr(reply.Answer[0].(*dns.A).A.String())
 }

@@ -28,7 +28,7 @@ var silent = log.New(io.Discard, "", 0)
 func (c *connection) inspect(ctx context.Context, site netpolicy.Target) {
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.serveRequest(w, r, site) })
 	if site.Protocol == netpolicy.HTTP {
-		c.serve(ctx, nil, handler)
+		_ = c.serve(ctx, nil, handler) // only a handshake can fail
 		return
 	}
 	// A request that needs approval waits after the handshake, for which

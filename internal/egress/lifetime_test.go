@@ -1,3 +1,4 @@
+//nolint:errcheck // tests assert on what arrives, and many writes here are meant to fail
 package egress_test
 
 import (

@@ -1,3 +1,4 @@
+//nolint:errcheck // tests assert on what arrives, and many writes here are meant to fail
 package egress_test
 
 import (
@@ -256,10 +257,11 @@ func (w *world) webCertifiedBy(authority *ca.Authority, addr string, handler htt
 				}
 			}),
 			ConnState: func(_ net.Conn, state http.ConnState) {
-				if state == http.StateNew {
+				switch state {
+				case http.StateNew:
 					m.accepted.Add(1)
 					m.open.Add(1)
-				} else if state == http.StateClosed || state == http.StateHijacked {
+				case http.StateClosed, http.StateHijacked:
 					m.open.Add(-1)
 				}
 			},

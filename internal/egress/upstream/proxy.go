@@ -173,7 +173,7 @@ func httpConnect(conn net.Conn, username, password, address string) error {
 		return err
 	}
 	// The body is the tunnel, so it is neither read nor closed.
-	reply, err := http.ReadResponse(bufio.NewReader(byteAtATime{io.LimitReader(conn, maxProxyReply)}), request) //nolint:bodyclose
+	reply, err := http.ReadResponse(bufio.NewReader(byteAtATime{io.LimitReader(conn, maxProxyReply)}), request)
 	if err != nil {
 		return err
 	}

@@ -91,6 +91,22 @@ func (r recipe) finish(tree *image.Tree) error {
 	return nil
 }
 
-// RecipeDigest identifies this release's recipe for the base template, for
-// those who cache its build.
-func RecipeDigest() string { return recipes[0].digest() }
+// Builtins names the templates that are built from a recipe.
+func Builtins() []string {
+	var names []string
+	for _, r := range recipes {
+		names = append(names, r.Name)
+	}
+	return names
+}
+
+// RecipeDigest identifies this release's recipe for a built-in, for those who
+// cache its build. It is empty for any other name.
+func RecipeDigest(name string) string {
+	for _, r := range recipes {
+		if r.Name == name {
+			return r.digest()
+		}
+	}
+	return ""
+}

@@ -44,8 +44,8 @@ const (
 var world struct {
 	// Root is the checkout. Cache is the test cache, by its outside path.
 	Root, Cache string
-	// Run and Base are folders in the cache: this run's, and the base template's.
-	Run, Base string
+	// Run is this run's folder in the cache.
+	Run string
 }
 
 // cacheMount shows the test cache inside at a path that is short enough for
@@ -139,11 +139,9 @@ func prepare() (programs string, err error) {
 	if world.Cache, err = fixture.Cache(); err != nil {
 		return "", err
 	}
-	base, _, err := fixture.Base(context.Background())
-	if err != nil {
+	if _, _, err := fixture.Base(context.Background()); err != nil {
 		return "", err
 	}
-	world.Base = filepath.Base(string(base))
 	if err := fixture.Modules(); err != nil {
 		return "", err
 	}

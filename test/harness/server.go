@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/hutchbox/hutch/test/fixture"
 )
 
 // Options say how to start a server. The zero value is a plain hutch serve.
@@ -28,6 +30,8 @@ type Options struct {
 	Client *http.Client
 	// WithoutBase leaves the base template out of the fresh data directory.
 	WithoutBase bool
+	// Templates are the built-ins that it has besides base.
+	Templates []string
 }
 
 // Server is one data directory and the servers that run on it in turn.
@@ -56,17 +60,21 @@ var portCount atomic.Uint32
 // Port returns a port that nothing else in the tests' namespace will take.
 func Port() int { return 20000 + int(portCount.Add(1)) }
 
-// NewData returns a fresh data directory that has the base template built.
-func NewData(t T, user bool) string {
+// NewData returns a fresh data directory that has base built, and the other
+// built-ins that are named.
+func NewData(t T, user bool, templates ...string) string {
 	t.Helper()
 	data := filepath.Join(Dir(t), "data")
 	images := filepath.Join(data, "images")
 	must(t, os.Mkdir(data, 0o700))
 	must(t, os.Mkdir(images, 0o755))
-	for _, pattern := range []string{"*.erofs", "*.json"} {
-		files, _ := filepath.Glob(filepath.Join(cacheMount, world.Base, "images", pattern))
-		for _, file := range files {
-			must(t, os.Link(file, filepath.Join(images, filepath.Base(file))))
+	for _, name := range append([]string{"base"}, templates...) {
+		built := filepath.Join(cacheMount, fixture.BuiltinFolder(name), "images")
+		files, _ := filepath.Glob(filepath.Join(built, "*.erofs"))
+		for _, file := range append(files, filepath.Join(built, name+".json")) {
+			if err := os.Link(file, filepath.Join(images, filepath.Base(file))); err != nil {
+				t.Fatalf("%v\nbuild the template with: go run ./test/fixture/prepare %s", err, name)
+			}
 		}
 	}
 	if user {
@@ -86,7 +94,7 @@ func NewServer(t T, options Options) *Server {
 	if s.Data == "" && s.WithoutBase {
 		s.Data = filepath.Join(s.home, "data")
 	} else if s.Data == "" {
-		s.Data = NewData(t, s.User)
+		s.Data = NewData(t, s.User, s.Templates...)
 	}
 	s.Program = cmp.Or(s.Program, Program("hutch"))
 	s.Listen = cmp.Or(s.Listen, fmt.Sprintf("127.0.0.1:%d", Port()))

@@ -105,6 +105,9 @@ func (d Dir) Runtimes() string { return d.Path("runtimes") }
 // Volumes holds the contents of volumes.
 func (d Dir) Volumes() string { return d.Path("volumes") }
 
+// Work holds what runs have changed in their workspaces, until it is applied.
+func (d Dir) Work() string { return d.Path("work") }
+
 // Live holds the server's running machines. None of it outlives a reboot.
 func (d Dir) Live() string { return d.Path("live") }
 

@@ -27,7 +27,7 @@ func (d Dir) Usage() (Usage, error) {
 	u := Usage{Free: int64(disk.Bavail) * int64(disk.Bsize)} //nolint:unconvert // the types differ between systems
 	database := PartUsage{Name: "database", Bytes: occupied(d.Database()) + occupied(d.Database()+"-wal")}
 	u.Parts = append(u.Parts, database)
-	for _, dir := range []string{d.Images(), d.Saves(), d.Volumes(), d.Cache(), d.Runtimes(), d.Live(), d.Runs()} {
+	for _, dir := range []string{d.Images(), d.Saves(), d.Volumes(), d.Work(), d.Cache(), d.Runtimes(), d.Live(), d.Runs()} {
 		u.Parts = append(u.Parts, PartUsage{Name: filepath.Base(dir), Bytes: occupied(dir)})
 	}
 	return u, nil

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -25,6 +26,7 @@ type runner struct {
 	template       string
 	machine        machineFlags
 	network        networkFlags
+	space          spaceFlags
 	user, dir      string
 	terminal       terminalFlags
 	attachment     attachment
@@ -59,6 +61,7 @@ of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
 	flags.SortFlags = false
 	flags.StringVar(&r.template, "template", template.Host, "make the sandbox from this `TEMPLATE`")
 	_ = cmd.RegisterFlagCompletionFunc("template", completeFlag(templateNames))
+	r.space.add(cmd)
 	r.machine.add(cmd)
 	flags.Var(&r.attachment.timeout, "timeout", "kill the command after this long")
 	r.network.add(cmd, netpolicy.Closed)
@@ -91,6 +94,11 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	signals, stop := catchSignals()
 	defer stop()
+	space, err := r.space.begin(cmd, &options, r.quiet)
+	if err != nil {
+		return err
+	}
+	defer space.end(cmd)
 	var sandbox *privateSandbox
 	err = interruptible(cmd.Context(), signals, func(ctx context.Context) (err error) {
 		sandbox, err = startPrivate(ctx, options, request)
@@ -110,7 +118,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	a := &r.attachment
-	a.command = client.Command{Args: args, User: r.user, Dir: r.dir, Env: r.machine.env.pairs, EndWithLeader: true}
+	a.command = client.Command{Args: args, User: r.user, Dir: cmp.Or(r.dir, space.workdir), Env: r.machine.env.pairs, EndWithLeader: true}
 	a.terminal, a.ownsSandbox = r.terminal.wanted(), true
 	err = withShellHint(a.run(cmd, sandbox.Sandbox, signals), args)
 	r.report(cmd, sandbox)

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -28,7 +29,7 @@ func (m *Manager) Create(ctx context.Context, req CreateRequest) (Sandbox, error
 	}
 	config := Config{
 		Metadata: req.Metadata, Env: req.Env, Egress: req.Egress, Ingress: req.Ingress,
-		Mounts: req.Mounts, Lifetime: req.Lifetime,
+		Mounts: slices.Concat(m.opts.Standing, req.Mounts), Lifetime: req.Lifetime,
 	}
 	snapshot, held, err := m.holdSnapshot(ctx, req.Project, req.Template)
 	switch {

@@ -29,6 +29,8 @@ type Options struct {
 	Log       *slog.Logger
 	// HostMemory returns the bytes that hutch may still use, and all that it has.
 	HostMemory func() (available, total int64, err error)
+	// Standing mounts are in every sandbox, before those that it asks for.
+	Standing []Mount
 	// SavesDir holds paused sandboxes and snapshots.
 	SavesDir string
 	// CacheDir holds templates' memory snapshots. If it is empty, every sandbox

@@ -125,6 +125,10 @@ type Share struct {
 	ReadOnly bool
 	// MaxBytes and MaxFiles cap what Source may hold. Zero means no cap.
 	MaxBytes, MaxFiles int64
+	// Layer, if set, makes the share an overlay that only reads Source. Masks lie
+	// over Source, topmost first, and Layer holds the overlay's "upper" and "work".
+	Layer string
+	Masks []string
 }
 
 // Usage is one sample of a machine. Sizes are bytes.

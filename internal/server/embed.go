@@ -30,7 +30,9 @@ type EmbedOptions struct {
 	Secrets map[string]string
 	// AllowHint words the way to allow a denied destination.
 	AllowHint func(entry string) string
-	Log       *slog.Logger
+	// Shares are in every sandbox, by their path there. The caller answers for them.
+	Shares map[string]sandbox.Share
+	Log    *slog.Logger
 }
 
 // Embedded is a private server in this process. It serves the HTTP API on a
@@ -72,7 +74,7 @@ func Embed(ctx context.Context, o EmbedOptions) (_ *Embedded, err error) {
 	e.node, err = assemble(ctx, &plan{
 		settings: &o.Settings, data: data, log: log, site: site, private: true,
 		live: filepath.Join(e.run.Path, "live"), saves: filepath.Join(e.run.Path, "saves"),
-		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets}, allowHint: o.AllowHint,
+		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets}, allowHint: o.AllowHint, shares: o.Shares,
 	})
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor"
+	"github.com/hutchbox/hutch/internal/workspace"
 )
 
 const collectEvery = 10 * time.Minute
@@ -41,8 +42,15 @@ func (n *node) Collect(ctx context.Context) error {
 	if useErr != nil {
 		return useErr
 	}
+	works, listErr := workspace.List(n.data)
+	if listErr != nil {
+		return errors.Join(err, listErr)
+	}
+	for _, w := range works {
+		use.Images[w.Image] = true
+	}
 	cgroup.Sweep()
-	return errors.Join(err, n.templates.Collect(slices.Collect(maps.Keys(use.Images))))
+	return errors.Join(err, workspace.Sweep(n.data), n.templates.Collect(slices.Collect(maps.Keys(use.Images))))
 }
 
 // sweepRuns removes what killed commands left.

@@ -41,6 +41,8 @@ type plan struct {
 	// private is set for a server that keeps its records in memory, allows the
 	// host template and ends its machines with the process.
 	private bool
+	// shares are in every sandbox of a private server, by their path there.
+	shares map[string]sandbox.Share
 	// secrets and allowHint, if set, replace the gateway's defaults.
 	secrets   egress.Secrets
 	allowHint func(entry string) string
@@ -145,7 +147,8 @@ func (n *node) openGateway(context.Context) (err error) {
 // directory are the long-lived server's.
 func (n *node) openVolumes(ctx context.Context) (err error) {
 	if n.private {
-		n.mounts, err = volume.NewHostMounts(n.data, n.settings.Volume.AllowMounts)
+		asked, err := volume.NewHostMounts(n.data, n.settings.Volume.AllowMounts)
+		n.mounts = standingShares{n.shares, asked}
 		return err
 	}
 	n.volumes, err = volume.New(ctx, volume.Options{
@@ -169,7 +172,7 @@ func (n *node) openSandboxes(ctx context.Context) (err error) {
 	n.sandboxes, err = sandbox.Open(ctx, sandbox.Options{
 		Settings: n.settings.Sandbox, Runtimes: n.runtimes, Store: n.store.Lifecycle(n.sealer),
 		Templates: n.templates, Volumes: n.mounts, Gateway: n.gateway, Quotas: n.quotas, Audit: n.audit, Log: n.log,
-		HostMemory: hostMemory, SavesDir: n.saves, CacheDir: n.cache,
+		Standing: standingMounts(n.shares), HostMemory: hostMemory, SavesDir: n.saves, CacheDir: n.cache,
 	})
 	return err
 }

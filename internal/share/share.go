@@ -24,6 +24,8 @@ type Share struct {
 	Name, Source       string
 	ReadOnly           bool
 	MaxBytes, MaxFiles int64
+	Layer              string
+	Masks              []string
 }
 
 // Entry is one share in a manifest, which is a JSON list of them. Keepers of
@@ -36,7 +38,10 @@ type Entry struct {
 	Volume   bool  `json:"volume,omitempty"`
 	MaxBytes int64 `json:"maxBytes,omitempty"`
 	MaxFiles int64 `json:"maxFiles,omitempty"`
-	// Opened says that Open returned a file for it.
+	// Layer and Masks make it an overlay, as sandbox.Share describes.
+	Layer string   `json:"layer,omitempty"`
+	Masks []string `json:"masks,omitempty"`
+	// Opened says that Open returned a file for each of its parts.
 	Opened bool `json:"opened,omitempty"`
 }
 
@@ -57,8 +62,16 @@ func Open(shares []Share, uid, gid int) (manifest json.RawMessage, files []*os.F
 		e := Entry{
 			Name: s.Name, Source: s.Source, ReadOnly: s.ReadOnly,
 			Volume: s.MaxBytes > 0 || s.MaxFiles > 0, MaxBytes: s.MaxBytes, MaxFiles: s.MaxFiles,
+			Layer: s.Layer, Masks: s.Masks,
 		}
-		if uid != os.Geteuid() {
+		if uid != os.Geteuid() && e.Layer != "" {
+			layers, err := openLayersAsRoot(e, uid, gid)
+			if err != nil {
+				closeAll(files)
+				return nil, nil, err
+			}
+			files, e.Opened = append(files, layers...), true
+		} else if uid != os.Geteuid() {
 			file, err := openAsRoot(e, uid, gid)
 			if err != nil {
 				closeAll(files)
@@ -83,23 +96,45 @@ func Complete(manifest json.RawMessage, opened []*os.File) (files []*os.File, er
 		return nil, fmt.Errorf("reading the list of shares: %w", err)
 	}
 	for _, e := range entries {
-		var fd int
-		switch {
-		case !e.Opened:
-			fd, err = detach(e, unix.MountAttr{})
-		case len(opened) == 0:
-			err = errors.New("its descriptor is missing")
-		default:
-			fd, err = unix.FcntlInt(opened[0].Fd(), unix.F_DUPFD_CLOEXEC, 0)
-			opened = opened[1:]
-		}
+		file, err := complete(e, &opened)
 		if err != nil {
 			closeAll(files)
 			return nil, fmt.Errorf("opening %s: %w", e.Source, err)
 		}
-		files = append(files, os.NewFile(uintptr(fd), e.Source))
+		files = append(files, file)
 	}
 	return files, nil
+}
+
+// complete opens one share, taking from opened what Open returned for it.
+func complete(e Entry, opened *[]*os.File) (_ *os.File, err error) {
+	var parts []*os.File
+	for _, part := range e.parts() {
+		var fd int
+		switch {
+		case !e.Opened:
+			fd, err = detach(part, unix.MountAttr{})
+		case len(*opened) == 0:
+			err = errors.New("its descriptor is missing")
+		default:
+			fd, err = unix.FcntlInt((*opened)[0].Fd(), unix.F_DUPFD_CLOEXEC, 0)
+			*opened = (*opened)[1:]
+		}
+		if err != nil {
+			closeAll(parts)
+			return nil, err
+		}
+		parts = append(parts, os.NewFile(uintptr(fd), part.Source))
+	}
+	if e.Layer == "" {
+		return parts[0], nil
+	}
+	defer closeAll(parts)
+	fd, err := stack(parts)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), e.Source), nil
 }
 
 func closeAll(files []*os.File) {

@@ -124,7 +124,7 @@ func (w *Work) toApply(ctx context.Context, paths []Path, out *Outcome) (Set, er
 		return Set{}, err
 	}
 	for _, p := range paths {
-		if !slices.ContainsFunc(slices.Concat(set.Changes, now.Changes), func(c Change) bool { return c.Path.within(p) }) && p != top {
+		if !slices.ContainsFunc(slices.Concat(set.Changes, now.Changes), func(c Change) bool { return c.Path.Within(p) }) && p != top {
 			return Set{}, fmt.Errorf("run %s did not change %s; `hutch diff %[1]s` lists what it did", w.Name, p)
 		}
 	}

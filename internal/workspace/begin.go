@@ -23,10 +23,9 @@ type View struct {
 	// Root is the user's folder, which is the lowest layer, and the path at which
 	// the sandbox sees the overlay.
 	Root string
-	// Masks lie over Root, topmost first. Upper and Scratch are the overlay's
-	// upper and work directories.
-	Masks          []string
-	Upper, Scratch string
+	// Masks lie over Root, topmost first. Layer holds the overlay's "upper" and "work".
+	Masks []string
+	Layer string
 	// Objects are git's object stores, to be mounted read-only.
 	Objects []Borrowed
 	// Hidden is what exists in Root and is not shown.
@@ -61,7 +60,7 @@ func Begin(ctx context.Context, data datadir.Dir, root, name string, visibility 
 	}
 	err := w.load()
 	if absent(err) {
-		if err = errors.Join(removeTree(w.path(upperDir)), removeTree(w.path(historyDir))); err == nil {
+		if err = errors.Join(removeTree(w.path(layerDir)), removeTree(w.path(historyDir))); err == nil {
 			err = lay()
 		}
 		if err != nil {
@@ -176,12 +175,12 @@ func (w *Work) layOut(ctx context.Context, visibility Visibility) (View, error) 
 	}
 	view := View{
 		Root: w.Root(), Masks: []string{w.path(maskDir), w.path(historyDir)},
-		Upper: w.path(upperDir), Scratch: w.path(overlayDir), Hidden: s.hidden,
+		Layer: w.path(layerDir), Hidden: s.hidden,
 	}
-	if err := errors.Join(removeTree(w.path(maskDir)), removeTree(view.Scratch)); err != nil {
+	if err := removeTree(w.path(maskDir)); err != nil {
 		return View{}, err
 	}
-	for _, dir := range append([]string{view.Upper, view.Scratch}, view.Masks...) {
+	for _, dir := range append([]string{view.Layer, w.path(upperDir), w.path(overlayDir)}, view.Masks...) {
 		if err := mirrorDir(dir, w.Root()); err != nil && !errors.Is(err, os.ErrExist) {
 			return View{}, err
 		}

@@ -52,7 +52,7 @@ func (c Change) Verb() string {
 // chosenBy reports whether p lies in one of paths. No paths choose everything.
 func (p Path) chosenBy(paths []Path) bool { return len(paths) == 0 || p.withinAny(paths) }
 
-func (p Path) withinAny(paths []Path) bool { return slices.ContainsFunc(paths, p.within) }
+func (p Path) withinAny(paths []Path) bool { return slices.ContainsFunc(paths, p.Within) }
 
 // Only returns the part of s that lies in paths. Branches belong to no path.
 func (s *Set) Only(paths []Path) Set {

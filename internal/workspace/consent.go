@@ -89,7 +89,7 @@ func (sc *scanner) whyConsent(c Change) (string, error) {
 		return why, nil
 	}
 	for _, watched := range sc.watched {
-		if c.Path.within(watched) || watched.within(c.Path) {
+		if c.Path.Within(watched) || watched.Within(c.Path) {
 			return "your git config or a link makes the host run it", nil
 		}
 	}

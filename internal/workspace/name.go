@@ -31,8 +31,8 @@ func (p Path) dir() Path { return Path(path.Dir(string(p))) }
 
 func (p Path) base() string { return path.Base(string(p)) }
 
-// within reports whether p is dir or lies in it.
-func (p Path) within(dir Path) bool {
+// Within reports whether p is dir or lies in it.
+func (p Path) Within(dir Path) bool {
 	return dir == top || p == dir || strings.HasPrefix(string(p), string(dir)+"/")
 }
 

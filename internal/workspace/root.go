@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hutchbox/hutch/internal/datadir"
 )
 
@@ -54,6 +56,8 @@ func whyUnsuitable(data datadir.Dir, dir string) string {
 		home, err = filepath.EvalSymlinks(home)
 	}
 	switch {
+	case unix.Access(dir, unix.R_OK|unix.X_OK) != nil:
+		return "is not yours to read"
 	case err == nil && dir == home:
 		return "is your home directory"
 	case slices.Contains(sharedFolders, dir) || slices.ContainsFunc(systemTrees, func(tree string) bool { return beneath(dir, tree) }):

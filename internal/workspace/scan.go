@@ -268,7 +268,7 @@ func (sc *scanner) dropIgnored(ctx context.Context, level []node) (kept []node, 
 		ignored := matched[repo][n.query(repo)] || slices.Contains(generatedFolders, n.path.base()) && isDir(n.upper)
 		if ignored && !n.wanted && !sc.wasTracked(ctx, n.path) {
 			n.wanted = slices.ContainsFunc(sc.named, func(p Path) bool { return p == n.path })
-			if !n.wanted && !slices.ContainsFunc(sc.named, func(p Path) bool { return p.within(n.path) }) {
+			if !n.wanted && !slices.ContainsFunc(sc.named, func(p Path) bool { return p.Within(n.path) }) {
 				sc.Ignored = append(sc.Ignored, n.path)
 				continue
 			}
@@ -290,7 +290,7 @@ func (sc *scanner) git(repo Path) git { return userGit(filepath.Join(sc.work.Roo
 // repoOf returns the innermost repository above p that the user still has.
 func (w *Work) repoOf(p Path) (repo Path, ok bool) {
 	for _, r := range w.Repos {
-		if p != r.Path && p.within(r.Path) && (!ok || r.Path.within(repo)) {
+		if p != r.Path && p.Within(r.Path) && (!ok || r.Path.Within(repo)) {
 			if _, err := os.Lstat(filepath.Join(w.Root(), string(r.Path), gitName)); err == nil {
 				repo, ok = r.Path, true
 			}

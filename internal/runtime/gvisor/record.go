@@ -28,11 +28,13 @@ type record struct {
 
 // recordShare is sandbox.Share with fixed names.
 type recordShare struct {
-	Name     string `json:"name"`
-	Source   string `json:"source"`
-	ReadOnly bool   `json:"readOnly,omitempty"`
-	MaxBytes int64  `json:"maxBytes,omitempty"`
-	MaxFiles int64  `json:"maxFiles,omitempty"`
+	Name     string   `json:"name"`
+	Source   string   `json:"source"`
+	ReadOnly bool     `json:"readOnly,omitempty"`
+	MaxBytes int64    `json:"maxBytes,omitempty"`
+	MaxFiles int64    `json:"maxFiles,omitempty"`
+	Layer    string   `json:"layer,omitempty"`
+	Masks    []string `json:"masks,omitempty"`
 }
 
 func recordShares(shares []sandbox.Share) (recorded []recordShare) {

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -79,7 +80,7 @@ func (s *Server) Set(manifest json.RawMessage, files []*os.File) error {
 	defer s.mu.Unlock()
 	next := map[string]*tree{}
 	for i, e := range entries {
-		if old := s.shares[e.Name]; old != nil && old.entry == e {
+		if old := s.shares[e.Name]; old != nil && reflect.DeepEqual(old.entry, e) {
 			next[e.Name] = old
 		} else if next[e.Name], err = s.open(e, files[i]); err != nil {
 			return fmt.Errorf("opening %s: %w", e.Source, err)

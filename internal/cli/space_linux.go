@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/server"
+	"github.com/hutchbox/hutch/internal/workspace"
+)
+
+// spaceFlags choose what a run sees of the folder that it starts in.
+type spaceFlags struct {
+	name       string
+	visibility workspace.Visibility
+	none       bool
+}
+
+func (f *spaceFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.name, "name", "", "call the run `NAME`, and pick up where the last of that name left off")
+	flags.StringArrayVar(&f.visibility.Show, "show", nil, "show a `PATH` or name that would be hidden")
+	flags.StringArrayVar(&f.visibility.Hide, "hide", nil, "hide a `PATH` or name too")
+	flags.BoolVar(&f.none, "no-workspace", false, "show nothing of the current folder")
+	cmd.MarkFlagsMutuallyExclusive("no-workspace", "show")
+	cmd.MarkFlagsMutuallyExclusive("no-workspace", "hide")
+}
+
+// space is a run's workspace. The zero value is none.
+type space struct {
+	work    *workspace.Work
+	workdir string
+}
+
+// begin lays out the workspace and adds it to options.
+func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions, quiet bool) (space, error) {
+	options.Name = f.name
+	if f.none {
+		return space{}, nil
+	}
+	data, err := options.Settings.OpenData()
+	if err != nil {
+		return space{}, err
+	}
+	here, err := currentFolder()
+	root := here
+	if err == nil {
+		root, err = workspace.FindRoot(data, here)
+	}
+	if err != nil {
+		if !quiet {
+			notef(cmd, "no workspace: %v; start in a project's folder to work on it", err)
+		}
+		return space{}, nil
+	}
+	visibility := workspace.Visibility{Show: fromRoot(root, here, f.visibility.Show), Hide: fromRoot(root, here, f.visibility.Hide)}
+	work, view, err := workspace.Begin(cmd.Context(), data, root, f.name, visibility)
+	if err != nil {
+		return space{}, err
+	}
+	options.Name = work.Name
+	options.Shares = map[string]sandbox.Share{root: {Source: root, Masks: view.Masks, Layer: view.Layer}}
+	for _, objects := range view.Objects {
+		options.Shares[objects.Guest] = sandbox.Share{Source: objects.Host, ReadOnly: true}
+	}
+	s := space{work: work, workdir: here}
+	for _, h := range view.Hidden {
+		if hidden := filepath.Join(root, string(h.Path)); here == hidden || strings.HasPrefix(here, hidden+"/") {
+			s.end(cmd)
+			return space{}, fmt.Errorf("the current folder would be hidden (%s); pass --show %s", h.Why, shellQuote(hidden))
+		}
+	}
+	if len(view.Hidden) > 0 && !quiet {
+		notef(cmd, "hid %s (--show PATH shows one)", hiddenText(view.Hidden))
+	}
+	return s, nil
+}
+
+func currentFolder() (string, error) {
+	here, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(here)
+}
+
+// fromRoot rewrites the patterns that are paths, which people give from where
+// they stand, as paths from the root.
+func fromRoot(root, here string, patterns []string) (rewritten []string) {
+	for _, pattern := range patterns {
+		if pattern = strings.TrimSuffix(pattern, "/"); strings.Contains(pattern, "/") {
+			if p, err := pathIn(root, here, pattern); err == nil {
+				pattern = "/" + string(p)
+			}
+		}
+		rewritten = append(rewritten, pattern)
+	}
+	return rewritten
+}
+
+// pathIn returns a path given from here as one from root.
+func pathIn(root, here, given string) (workspace.Path, error) {
+	full := given
+	if !filepath.IsAbs(given) {
+		full = filepath.Join(here, given)
+	}
+	rel, err := filepath.Rel(root, full)
+	if err != nil || !filepath.IsLocal(rel) {
+		return "", fmt.Errorf("%s is not in the workspace %s", given, root)
+	}
+	return workspace.Path(rel), nil
+}
+
+// hiddenText names the first few hidden paths, secrets first.
+func hiddenText(hidden []workspace.Hidden) string {
+	order := []workspace.Why{workspace.Secret, workspace.Asked, workspace.Unusable, workspace.Ignored}
+	var groups []string
+	for _, why := range order {
+		var paths []workspace.Path
+		for _, h := range hidden {
+			if h.Why == why {
+				paths = append(paths, h.Path)
+			}
+		}
+		if len(paths) > 0 {
+			groups = append(groups, fmt.Sprintf("%s (%s)", somePaths(paths), why))
+		}
+	}
+	return strings.Join(groups, "; ")
+}
+
+func somePaths(paths []workspace.Path) string {
+	const most = 8
+	var words []string
+	for _, p := range paths[:min(len(paths), most)] {
+		words = append(words, pathText(p))
+	}
+	if len(paths) > most {
+		words = append(words, fmt.Sprintf("%d more", len(paths)-most))
+	}
+	return strings.Join(words, ", ")
+}
+
+// end says what the run changed, and drops a nameless run that changed nothing.
+// The sandbox must be gone.
+func (s space) end(cmd *cobra.Command) {
+	if s.work == nil {
+		return
+	}
+	defer s.work.End()
+	set, err := s.work.Changes(context.WithoutCancel(cmd.Context()))
+	if err == nil && set.Empty() {
+		if len(set.Ignored) > 0 && !s.work.Named {
+			notef(cmd, "dropped changes to ignored paths, which a run with --name keeps: %s", somePaths(set.Ignored))
+		}
+		if s.work.Named || s.work.Interrupted() {
+			return
+		}
+		err = s.work.Discard()
+	}
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		notef(cmd, "run %s is kept, but: %s", s.work.Name, oneLine(err))
+	}
+	if err != nil || set.Empty() {
+		return
+	}
+	const most = 20
+	lines := setLines(set)
+	if len(lines) > most {
+		lines = append(slices.Clone(lines[:most-1]), fmt.Sprintf("and %d more", len(lines)-most+1))
+	}
+	notef(cmd, "run %s left %s; your folder is untouched", s.work.Name, cmp.Or(countText(set), "changes"))
+	for _, line := range lines {
+		fmt.Fprintln(cmd.ErrOrStderr(), "  "+line)
+	}
+	notef(cmd, "next: `hutch diff %s`, then `hutch apply %[1]s` or `hutch discard %[1]s`", s.work.Name)
+}

@@ -1,0 +1,165 @@
+package share
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutchbox/hutch/internal/fault"
+)
+
+// The folders in an entry's Layer.
+const (
+	UpperDir = "upper"
+	WorkDir  = "work"
+)
+
+// parts lists the directories that make up e: for an overlay, its lower layers
+// from the top down and then its writable one.
+func (e Entry) parts() []Entry {
+	if e.Layer == "" {
+		return []Entry{e}
+	}
+	var parts []Entry
+	for _, mask := range e.Masks {
+		parts = append(parts, Entry{Source: mask, ReadOnly: true})
+	}
+	return append(parts, Entry{Source: e.Source, ReadOnly: true}, Entry{Source: e.Layer})
+}
+
+// openLayersAsRoot opens an overlay's parts so that the keeper's user owns what
+// it sees. It can write only to the layer, which is given to it.
+func openLayersAsRoot(e Entry, uid, gid int) (files []*os.File, err error) {
+	if err := giveTree(e.Layer, uid, gid); err != nil {
+		return nil, err
+	}
+	for _, part := range e.parts() {
+		var attr unix.MountAttr
+		info, err := os.Stat(part.Source)
+		if err == nil && part.ReadOnly {
+			owner := info.Sys().(*syscall.Stat_t)
+			var mapping *os.File
+			if mapping, err = newMapping(
+				syscall.SysProcIDMap{ContainerID: int(owner.Uid), HostID: uid, Size: 1},
+				syscall.SysProcIDMap{ContainerID: int(owner.Gid), HostID: gid, Size: 1},
+			); err == nil {
+				defer mapping.Close()
+				attr = unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(mapping.Fd())}
+			}
+		}
+		fd := -1
+		if err == nil {
+			fd, err = detach(part, attr)
+		}
+		if err != nil {
+			closeAll(files)
+			return nil, fault.New(fault.Invalid, "run as root, hutch shows %s through an idmapped mount, which failed (%v); "+
+				"that takes CAP_SYS_ADMIN and a file system such as ext4, XFS or Btrfs. Run hutch as the folder's owner, or pass --no-workspace", e.Source, err)
+		}
+		files = append(files, os.NewFile(uintptr(fd), part.Source))
+	}
+	return files, nil
+}
+
+// giveTree changes the owner of dir and all in it, dir itself last, so that a
+// tree whose top has the right owner needs no look.
+func giveTree(dir string, uid, gid int) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if info, err := root.Stat("."); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) == uid {
+		return err
+	}
+	err = fs.WalkDir(root.FS(), ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || name == "." {
+			return err
+		}
+		return root.Lchown(name, uid, gid)
+	})
+	if err != nil {
+		return err
+	}
+	return root.Lchown(".", uid, gid)
+}
+
+// stack mounts an overlay of parts, which are detached mounts, and returns it
+// detached. Layers must be attached somewhere, so it works in a mount namespace
+// that ends with its thread.
+func stack(parts []*os.File) (mount int, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // never unlocked
+		if unix.Gettid() == unix.Getpid() {
+			// The main thread cannot end, so this one keeps it busy while another does the work.
+			defer runtime.UnlockOSThread()
+			mount, err = stack(parts)
+			return
+		}
+		mount, err = stackHere(parts)
+	}()
+	<-done
+	if err != nil {
+		return -1, fault.New(fault.Invalid, "the workspace's overlay could not be mounted (%v); it needs Linux 5.19, and a data directory on a "+
+			"local file system such as ext4, XFS or Btrfs. Choose another with --data, or pass --no-workspace", err)
+	}
+	return mount, nil
+}
+
+func stackHere(parts []*os.File) (int, error) {
+	if err := enterScratchMount(); err != nil {
+		return -1, err
+	}
+	names := make([]string, len(parts))
+	for i, part := range parts {
+		names[i] = strconv.Itoa(i)
+		if err := unix.Mkdir(names[i], 0o700); err != nil {
+			return -1, err
+		}
+		if err := unix.MoveMount(int(part.Fd()), "", unix.AT_FDCWD, names[i], unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return -1, os.NewSyscallError("move_mount", err)
+		}
+	}
+	layer := names[len(names)-1]
+	options := fmt.Sprintf("userxattr,index=off,xino=off,lowerdir=%s,upperdir=%s,workdir=%s",
+		strings.Join(names[:len(names)-1], ":"), filepath.Join(layer, UpperDir), filepath.Join(layer, WorkDir))
+	if err := errors.Join(unix.Mkdir("view", 0o700), unix.Mount("workspace", "view", "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)); err != nil {
+		return -1, os.NewSyscallError("mount", err)
+	}
+	return unix.OpenTree(unix.AT_FDCWD, "view", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+}
+
+// enterScratchMount gives this thread a mount namespace of its own, and an empty
+// file system in it as its working directory.
+func enterScratchMount() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return os.NewSyscallError("mount", err)
+	}
+	config, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("fsopen", err)
+	}
+	defer unix.Close(config)
+	if err := unix.FsconfigCreate(config); err != nil {
+		return os.NewSyscallError("fsconfig", err)
+	}
+	scratch, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("fsmount", err)
+	}
+	defer unix.Close(scratch)
+	return errors.Join(unix.MoveMount(scratch, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH), unix.Fchdir(scratch))
+}

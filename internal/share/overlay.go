@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -92,22 +93,37 @@ func giveTree(dir string, uid, gid int) error {
 	return root.Lchown(".", uid, gid)
 }
 
-// stack mounts an overlay of parts, which are detached mounts, and returns it
-// detached. Layers must be attached somewhere, so it works in a mount namespace
-// that ends with its thread.
-func stack(parts []*os.File) (mount int, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // never unlocked
+// mounter runs jobs on a thread that may change its own mount namespace. The
+// thread never ends, since that would signal the children that it once started.
+var mounter = sync.OnceValue(func() chan<- func() {
+	jobs := make(chan func())
+	var serve func(placed chan struct{})
+	serve = func(placed chan struct{}) {
+		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
-			// The main thread cannot end, so this one keeps it busy while another does the work.
+			// /proc/self is the main thread's. Holding it makes the next try land elsewhere.
 			defer runtime.UnlockOSThread()
-			mount, err = stack(parts)
+			go serve(placed)
+			<-placed
 			return
 		}
+		close(placed)
+		for job := range jobs {
+			job()
+		}
+	}
+	go serve(make(chan struct{}))
+	return jobs
+})
+
+// stack mounts an overlay of parts, which are detached mounts, and returns it
+// detached. Layers must be attached somewhere, so it works in a private namespace.
+func stack(parts []*os.File) (mount int, err error) {
+	done := make(chan struct{})
+	mounter() <- func() {
+		defer close(done)
 		mount, err = stackHere(parts)
-	}()
+	}
 	<-done
 	if err != nil {
 		return -1, fault.New(fault.Invalid, "the workspace's overlay could not be mounted (%v); it needs Linux 5.19, and a data directory on a "+
@@ -120,6 +136,7 @@ func stackHere(parts []*os.File) (int, error) {
 	if err := enterScratchMount(); err != nil {
 		return -1, err
 	}
+	defer func() { _, _ = unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/") }()
 	names := make([]string, len(parts))
 	for i, part := range parts {
 		names[i] = strconv.Itoa(i)

@@ -118,6 +118,8 @@ func onServer(run func(cmd *cobra.Command, c *client.Client, args []string) erro
 type host struct {
 	*client.Client
 	run bool
+	// name is a run's.
+	name string
 }
 
 func runClient(socket, key string) (*client.Client, error) {
@@ -152,7 +154,7 @@ func hosts(cmd *cobra.Command) ([]host, error) {
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, host{Client: c, run: true})
+		all = append(all, host{Client: c, run: true, name: run.Name})
 	}
 	if len(all) == 0 {
 		return nil, serverErr

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,6 +67,7 @@ pause or a restart of the server.
 			if err != nil {
 				return err
 			}
+			f.dir = cmp.Or(f.dir, s.workdir())
 			sandbox, err := s.enter(cmd.Context())
 			if err != nil {
 				return err
@@ -154,6 +156,7 @@ terminal, the shell reads a script from standard input.`,
 			if err != nil {
 				return err
 			}
+			f.dir = cmp.Or(f.dir, s.workdir())
 			sandbox, err := s.enter(cmd.Context())
 			if err != nil {
 				return err

@@ -51,6 +51,9 @@ func find(cmd *cobra.Command, id string) (found, error) {
 		return found{}, err
 	}
 	ctx := cmd.Context()
+	if f, ok, err := findRun(ctx, all, id); ok {
+		return f, err
+	}
 	id = strings.ToLower(strings.TrimSpace(id))
 	if id == "" || strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {
 		return found{}, fmt.Errorf("%q is not a sandbox id; `hutch ls` lists them", id)
@@ -80,6 +83,32 @@ func find(cmd *cobra.Command, id string) (found, error) {
 		return found{id: id}, fmt.Errorf("%w %s; `hutch ls` lists them", errNoSandbox, id)
 	}
 	return match.inspect(ctx, match.id)
+}
+
+// findRun returns the sandbox of the run with this name, if one is in progress.
+func findRun(ctx context.Context, all []host, name string) (f found, ok bool, err error) {
+	for _, h := range all {
+		if !h.run || h.name != name {
+			continue
+		}
+		if ok {
+			return found{}, true, fmt.Errorf("more than one run is named %s; give its sandbox's id, from `hutch ls`", name)
+		}
+		var listed []apiv1.ListedSandbox
+		if listed, err = h.list(ctx, apiv1.ListAllSandboxesParams{}); len(listed) > 0 {
+			f, err = h.inspect(ctx, listed[len(listed)-1].SandboxID)
+			ok = true
+		}
+	}
+	return f, ok, err
+}
+
+// workdir is where commands start unless they say: a run's own folder.
+func (f found) workdir() string {
+	if !f.run {
+		return ""
+	}
+	return f.Inspection.Sandbox.Metadata[workdirLabel]
 }
 
 // findLive is find for a sandbox that must not have ended.

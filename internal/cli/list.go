@@ -108,6 +108,9 @@ func sandboxRow(s apiv1.ListedSandbox) []string {
 // runLabel is the metadata key that holds the program of a `hutch run`.
 const runLabel = "hutch-run"
 
+// workdirLabel holds the folder that the run started in.
+const workdirLabel = "hutch-run-folder"
+
 func stateText(state, endReason string, drained bool) string {
 	switch {
 	case state == "ended":

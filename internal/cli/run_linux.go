@@ -39,9 +39,11 @@ func runCommand() *cobra.Command {
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run a command in a new sandbox, with no server",
 		Long: `Run a command in a new sandbox, which ends with it. It needs no server, no download
-and no root. The sandbox sees this machine's programs under a private writable
-layer, and none of your files or variables. It is sized from this machine, and its
-network is closed. On exit, hutch lists what it denied.
+and no root. The sandbox sees this machine's programs, and a private view of the
+repository or folder that you are in, with likely secrets hidden. It sees none of
+your other files or variables. It is sized from this machine, and its network is
+closed. On exit, hutch lists what it denied and what changed; nothing reaches your
+folder until "hutch apply".
 
 A --secret takes its value from your variable of that name, or else from the store
 of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
@@ -99,6 +101,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	defer space.end(cmd)
+	if err := space.pickUp(cmd, r, &options, &request); err != nil {
+		return err
+	}
 	var sandbox *privateSandbox
 	err = interruptible(cmd.Context(), signals, func(ctx context.Context) (err error) {
 		sandbox, err = startPrivate(ctx, options, request)
@@ -122,6 +127,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	a.terminal, a.ownsSandbox = r.terminal.wanted(), true
 	err = withShellHint(a.run(cmd, sandbox.Sandbox, signals), args)
 	r.report(cmd, sandbox)
+	space.keep(cmd, sandbox, r.template)
 	return err
 }
 
@@ -155,6 +161,9 @@ func (r *runner) plan(cmd *cobra.Command, args []string) (server.EmbedOptions, a
 	}
 	if r.verbose {
 		options.Log = r.settings.logger(cmd)
+	}
+	if err := r.space.applyMounts(&request, &r.settings.Settings); err != nil {
+		return options, request, err
 	}
 	err = r.settings.sizeFromHost()
 	options.Settings = r.settings.Settings

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/server"
 	"github.com/hutchbox/hutch/internal/workspace"
@@ -22,6 +23,7 @@ type spaceFlags struct {
 	name       string
 	visibility workspace.Visibility
 	none       bool
+	mounts     []string
 }
 
 func (f *spaceFlags) add(cmd *cobra.Command) {
@@ -29,9 +31,32 @@ func (f *spaceFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.name, "name", "", "call the run `NAME`, and pick up where the last of that name left off")
 	flags.StringArrayVar(&f.visibility.Show, "show", nil, "show a `PATH` or name that would be hidden")
 	flags.StringArrayVar(&f.visibility.Hide, "hide", nil, "hide a `PATH` or name too")
+	flags.StringArrayVar(&f.mounts, "mount", nil, "show another directory, read-only by default; with :rw, writes go straight to it: `HOST[:PATH][:rw]`")
 	flags.BoolVar(&f.none, "no-workspace", false, "show nothing of the current folder")
 	cmd.MarkFlagsMutuallyExclusive("no-workspace", "show")
 	cmd.MarkFlagsMutuallyExclusive("no-workspace", "hide")
+}
+
+// applyMounts allows each --mount, since the user is the operator, and asks for it.
+func (f *spaceFlags) applyMounts(request *apiv1.NewSandbox, settings *server.Settings) (err error) {
+	if len(f.mounts) == 0 {
+		return nil
+	}
+	mounts := make([]string, len(f.mounts))
+	for i, mount := range f.mounts {
+		access := ":ro"
+		if rest, writable := strings.CutSuffix(mount, ":rw"); writable {
+			mount, access = rest, ":rw"
+		}
+		source, target, _ := strings.Cut(strings.TrimSuffix(mount, ":ro"), ":")
+		if source, err = filepath.Abs(source); err != nil {
+			return err
+		}
+		mounts[i] = source + ":" + cmp.Or(target, source) + access
+		settings.Volume.AllowMounts = append(settings.Volume.AllowMounts, source+access)
+	}
+	request.Metadata["hutch.mounts"], err = mountsOption(mounts)
+	return err
 }
 
 // space is a run's workspace. The zero value is none.
@@ -42,7 +67,14 @@ type space struct {
 
 // begin lays out the workspace and adds it to options.
 func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions, quiet bool) (space, error) {
-	options.Name = f.name
+	if options.Name = f.name; f.name != "" {
+		if err := workspace.CheckName(f.name); err != nil {
+			return space{}, usageError{err}
+		}
+	}
+	if f.none && f.name != "" && !quiet {
+		notef(cmd, "with no workspace, nothing of run %s is kept", f.name)
+	}
 	if f.none {
 		return space{}, nil
 	}
@@ -82,6 +114,38 @@ func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions, qui
 		notef(cmd, "hid %s (--show PATH shows one)", hiddenText(view.Hidden))
 	}
 	return s, nil
+}
+
+// pickUp has the request start from the files that the last run of this name kept.
+func (s space) pickUp(cmd *cobra.Command, r *runner, options *server.EmbedOptions, request *apiv1.NewSandbox) error {
+	if s.work == nil {
+		return nil
+	}
+	request.Metadata[workdirLabel] = s.workdir
+	if !s.work.Named {
+		return nil
+	}
+	options.Keep = s.work.KeptDir()
+	kept, err := server.ReadKept(options.Keep)
+	if kept == nil {
+		return err
+	}
+	tier := kept.Snapshot.Tier
+	if cmd.Flags().Changed("template") && r.template != kept.Ref || r.machine.isolation != "" && r.machine.isolation != tier {
+		return usagef("run %s is on template %s with isolation %s; leave those flags out, or choose another --name", s.work.Name, kept.Ref, tier)
+	}
+	r.template, request.TemplateID, options.Settings.Isolation = kept.Ref, kept.Snapshot.Ref(), []string{tier}
+	return nil
+}
+
+// keep saves what a named run installed.
+func (s space) keep(cmd *cobra.Command, p *privateSandbox, template string) {
+	if s.work == nil || !s.work.Named {
+		return
+	}
+	if err := p.server.Keep(context.WithoutCancel(cmd.Context()), p.ID, template, s.work.PinImage); err != nil {
+		notef(cmd, "the workspace is kept, but not what this run installed outside it: %s", oneLine(err))
+	}
 }
 
 func currentFolder() (string, error) {

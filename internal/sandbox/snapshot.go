@@ -60,7 +60,7 @@ func (m *Manager) Snapshot(ctx context.Context, project, id string, req Snapshot
 		var replaced Save
 		snapshot, replaced, err = m.opts.Store.PutSnapshot(ctx, Snapshot{
 			ID: ids.New("t"), Tag: tag, Name: name, Project: project, Source: id, CreatedAt: time.Now(),
-			Template: s.Template, Tier: s.Tier, Limits: s.Limits, Env: s.Env, Mounts: s.Mounts, Save: save,
+			Template: s.Template, Tier: s.Tier, Limits: s.Limits, Env: s.Env, Mounts: s.Mounts[min(len(m.opts.Standing), len(s.Mounts)):], Save: save,
 		})
 		if err != nil {
 			return err // the next collection removes the save unless it was recorded
@@ -143,6 +143,7 @@ func (m *Manager) createFromSnapshot(ctx context.Context, req CreateRequest, con
 	if err := cmp.Or(checkEnv(config.Env), checkMounts(config.Mounts)); err != nil {
 		return Sandbox{}, err
 	}
+	config.Mounts = slices.Concat(m.opts.Standing, config.Mounts)
 	if filesOnly {
 		if config.Template.Revision, err = m.opts.Templates.Revision(config.Template); err != nil {
 			return Sandbox{}, err

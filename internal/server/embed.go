@@ -30,6 +30,8 @@ type EmbedOptions struct {
 	Secrets map[string]string
 	// AllowHint words the way to allow a denied destination.
 	AllowHint func(entry string) string
+	// Keep, if set, is a folder that outlives the server; see Embedded.Keep.
+	Keep string
 	// Shares are in every sandbox, by their path there. The caller answers for them.
 	Shares map[string]sandbox.Share
 	Log    *slog.Logger
@@ -73,7 +75,7 @@ func Embed(ctx context.Context, o EmbedOptions) (_ *Embedded, err error) {
 	}()
 	e.node, err = assemble(ctx, &plan{
 		settings: &o.Settings, data: data, log: log, site: site, private: true,
-		live: filepath.Join(e.run.Path, "live"), saves: filepath.Join(e.run.Path, "saves"),
+		live: filepath.Join(e.run.Path, "live"), saves: filepath.Join(cmp.Or(o.Keep, e.run.Path), "saves"), keep: o.Keep,
 		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets}, allowHint: o.AllowHint, shares: o.Shares,
 	})
 	if err != nil {

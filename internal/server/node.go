@@ -41,6 +41,8 @@ type plan struct {
 	// private is set for a server that keeps its records in memory, allows the
 	// host template and ends its machines with the process.
 	private bool
+	// keep is the folder in which a private server keeps a sandbox for the next.
+	keep string
 	// shares are in every sandbox of a private server, by their path there.
 	shares map[string]sandbox.Share
 	// secrets and allowHint, if set, replace the gateway's defaults.
@@ -66,6 +68,9 @@ type node struct {
 	sandboxes *sandbox.Manager
 	http      *http.Server
 
+	// recalled is the snapshot that was found in keep.
+	recalled sandbox.Snapshot
+
 	// undo closes the parts beneath sandboxes, last first.
 	undo []func() error
 	// stopping is cancelled as close begins, which then waits for workers.
@@ -80,7 +85,7 @@ type node struct {
 func assemble(ctx context.Context, p *plan) (*node, error) {
 	n := &node{plan: p, failed: make(chan error, 1)}
 	n.stopping, n.stop = context.WithCancel(context.WithoutCancel(ctx))
-	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openVolumes, n.openSandboxes} {
+	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openVolumes, n.recallKept, n.openSandboxes} {
 		if err := step(ctx); err != nil {
 			n.stop()
 			return nil, errors.Join(err, n.closeParts())

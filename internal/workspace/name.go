@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"encoding/json"
 	"path"
 	"strconv"
 	"strings"
@@ -21,6 +22,19 @@ func (p *Path) UnmarshalText(text []byte) error {
 	plain, err := strconv.Unquote(`"` + string(text) + `"`)
 	*p = Path(plain)
 	return err
+}
+
+// byPath is a map that can be stored. encoding/json reads a key of a string type
+// with UnmarshalText, but would write it raw.
+type byPath[V any] map[Path]V
+
+func (m byPath[V]) MarshalJSON() ([]byte, error) {
+	quoted := make(map[string]V, len(m))
+	for p, v := range m {
+		key, _ := p.MarshalText()
+		quoted[string(key)] = v
+	}
+	return json.Marshal(quoted)
 }
 
 const top Path = "."

@@ -60,15 +60,15 @@ type record struct {
 	Image string `json:"image,omitempty"`
 	// Started is when the latest run began, and Since, for each path that an
 	// earlier run changed, when that one did.
-	Started time.Time          `json:"started"`
-	Since   map[Path]time.Time `json:"since,omitempty"`
+	Started time.Time         `json:"started"`
+	Since   byPath[time.Time] `json:"since,omitempty"`
 	// Hidden includes what was hidden when an earlier run changed it.
 	Hidden []Hidden     `json:"hidden,omitempty"`
 	Repos  []storedRepo `json:"repos,omitempty"`
 	// Applied is what apply last wrote to each path, and Returned the tip that it
 	// last gave each branch.
-	Applied  map[Path]Entry  `json:"applied,omitempty"`
-	Returned map[Path]string `json:"returned,omitempty"`
+	Applied  byPath[Entry]  `json:"applied,omitempty"`
+	Returned byPath[string] `json:"returned,omitempty"`
 }
 
 type storedRepo struct {

@@ -47,7 +47,9 @@ func TestRunNeedsNoServerDownloadOrRoot(t *testing.T) {
 	for name, user := range map[string]bool{"root": false, "ordinary user": true} {
 		t.Run(name, func(t *testing.T) {
 			s := noServer(t, user)
-			got := s.CLI(t, "run", "--", "python3", "-c", "print(6*7)")
+			inProject := s.Command("run", "--", "python3", "-c", "print(6*7)")
+			inProject.Dir = harness.Dir(t)
+			got := inProject.Run(t)
 			if got.Code != 0 || got.Stdout != "42\n" {
 				t.Fatal(got)
 			}
@@ -56,7 +58,7 @@ func TestRunNeedsNoServerDownloadOrRoot(t *testing.T) {
 			// It says nothing of its own, except about the limits that doctor warns of.
 			var findings []struct{ Check, Status, Detail string }
 			cliMust(t, json.Unmarshal([]byte(s.CLI(t, "doctor", "--json").OK(t)), &findings))
-			limited, said := s.CLI(t, "run", "--memory", "256m", "true"), ""
+			limited, said := s.CLI(t, "run", "--no-workspace", "--memory", "256m", "true"), ""
 			for _, f := range findings {
 				if f.Check == "limits" && f.Status == "warning" {
 					wantMentions(t, limited.Stderr, f.Detail)

@@ -96,7 +96,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	signals, stop := catchSignals()
 	defer stop()
-	space, err := r.space.begin(cmd, &options, r.quiet)
+	space, err := r.space.begin(cmd, &options)
 	if err != nil {
 		return err
 	}
@@ -118,6 +118,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	if err != nil {
 		return r.withSecretHint(err)
+	}
+	if space.note != "" && !r.quiet {
+		notef(cmd, "%s", space.note)
 	}
 	if err := r.warnUnenforced(cmd, sandbox); err != nil {
 		return err

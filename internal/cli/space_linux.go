@@ -63,17 +63,19 @@ func (f *spaceFlags) applyMounts(request *apiv1.NewSandbox, settings *server.Set
 type space struct {
 	work    *workspace.Work
 	workdir string
+	// note is for the user, once the sandbox has started.
+	note string
 }
 
 // begin lays out the workspace and adds it to options.
-func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions, quiet bool) (space, error) {
+func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions) (space, error) {
 	if options.Name = f.name; f.name != "" {
 		if err := workspace.CheckName(f.name); err != nil {
 			return space{}, usageError{err}
 		}
 	}
-	if f.none && f.name != "" && !quiet {
-		notef(cmd, "with no workspace, nothing of run %s is kept", f.name)
+	if f.none && f.name != "" {
+		return space{note: "with no workspace, nothing of run " + f.name + " is kept"}, nil
 	}
 	if f.none {
 		return space{}, nil
@@ -88,10 +90,7 @@ func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions, qui
 		root, err = workspace.FindRoot(data, here)
 	}
 	if err != nil {
-		if !quiet {
-			notef(cmd, "no workspace: %v; start in a project's folder to work on it", err)
-		}
-		return space{}, nil
+		return space{note: fmt.Sprintf("no workspace: %v; start in a project's folder to work on it", err)}, nil
 	}
 	visibility := workspace.Visibility{Show: fromRoot(root, here, f.visibility.Show), Hide: fromRoot(root, here, f.visibility.Hide)}
 	work, view, err := workspace.Begin(cmd.Context(), data, root, f.name, visibility)
@@ -110,8 +109,8 @@ func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions, qui
 			return space{}, fmt.Errorf("the current folder would be hidden (%s); pass --show %s", h.Why, shellQuote(hidden))
 		}
 	}
-	if len(view.Hidden) > 0 && !quiet {
-		notef(cmd, "hid %s (--show PATH shows one)", hiddenText(view.Hidden))
+	if len(view.Hidden) > 0 {
+		s.note = "hid " + hiddenText(view.Hidden) + "; --show PATH shows one"
 	}
 	return s, nil
 }

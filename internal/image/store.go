@@ -61,6 +61,31 @@ func (s Store) createUnnamed() (*os.File, error) {
 	return file, diskError(err)
 }
 
+// Spool copies r to a file on the store's disk, which has no name.
+func (s Store) Spool(ctx context.Context, r io.Reader) (*os.File, error) {
+	file, err := s.createUnnamed()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.Copy(file, contextReader{ctx, r}); err != nil {
+		return nil, errors.Join(diskError(err), file.Close())
+	}
+	return file, nil
+}
+
+// Keep gives a name to a file that Spool made, once it is on disk. If the name
+// is taken, that file stays.
+func Keep(file *os.File, name string) error {
+	err := file.Sync()
+	if err == nil {
+		err = unix.Linkat(unix.AT_FDCWD, fmt.Sprintf("/proc/self/fd/%d", file.Fd()), unix.AT_FDCWD, name, unix.AT_SYMLINK_FOLLOW)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return diskError(err)
+}
+
 // Publish writes tree as an image, durably and all at once, and pins it.
 func (s Store) Publish(ctx context.Context, tree *Tree) (*Pin, error) {
 	file, err := s.createUnnamed()
@@ -141,13 +166,14 @@ func (s Store) Collect(wanted func(name string) (bool, error)) error {
 	}
 	for _, entry := range entries {
 		if validName.MatchString(entry.Name()) {
-			err = errors.Join(err, s.collect(entry.Name(), wanted))
+			err = errors.Join(err, s.CollectOne(entry.Name(), wanted))
 		}
 	}
 	return err
 }
 
-func (s Store) collect(name string, wanted func(name string) (bool, error)) error {
+// CollectOne is Collect for the image called name.
+func (s Store) CollectOne(name string, wanted func(name string) (bool, error)) error {
 	pin, err := s.lock(name, unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, fs.ErrNotExist) {
 		return nil

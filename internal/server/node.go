@@ -165,8 +165,7 @@ func (n *node) openVolumes(ctx context.Context) (err error) {
 }
 
 func (n *node) openSandboxes(ctx context.Context) (err error) {
-	n.templates = template.NewCatalog(template.Options{Data: n.data, Settings: n.settings.Template, AllowHost: n.private, Log: n.log})
-	n.undo = append(n.undo, n.templates.Close)
+	n.openCatalog()
 	for _, tier := range n.settings.Isolation {
 		rt, err := tiers[tier](ctx, n.plan)
 		if err != nil {

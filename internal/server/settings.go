@@ -66,7 +66,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 
 // check refuses what can be seen to be wrong before anything is touched.
 func (s *Settings) check() error {
-	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate())
+	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate(), s.Template.Validate())
 }
 
 func (s *Settings) checkIsolation() error {

@@ -84,7 +84,7 @@ func (c *Catalog) startBuild(r recipe, since time.Time, patience time.Duration) 
 	b.progress.Store(&Progress{Step: "starting"})
 	c.builds[r.Name] = b
 	if c.ctx.Err() != nil {
-		b.err = fault.New(fault.Busy, "hutch is shutting down")
+		b.err = errShuttingDown
 		close(b.done)
 		return b
 	}

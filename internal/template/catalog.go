@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -18,17 +19,26 @@ import (
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/hostroot"
 	"github.com/hutchbox/hutch/internal/image"
+	"github.com/hutchbox/hutch/internal/oci"
 	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/size"
 )
 
 // Options configure a Catalog.
 type Options struct {
 	Data     datadir.Dir
 	Settings Settings
-	// AllowHost permits the host template whatever Settings say. It is for
-	// commands that the machine's own user runs.
+	// AllowHost permits the host template whatever Settings say, and pulls from any
+	// address with Docker's credentials. It is for commands that the machine's own
+	// user runs.
 	AllowHost bool
-	Log       *slog.Logger
+	// Transport carries the pulls of everyone else.
+	Transport http.RoundTripper
+	// InUse returns what Collect must keep. It is nil outside the server.
+	InUse func(context.Context) ([]string, error)
+	// DiskReserve is the free space that a pull leaves.
+	DiskReserve size.Bytes
+	Log         *slog.Logger
 }
 
 // Catalog implements sandbox.Templates. It is safe for concurrent use.
@@ -45,6 +55,11 @@ type Catalog struct {
 	mu     sync.Mutex // guards the maps, and starting a builder
 	builds map[string]*build
 	pins   map[string]*heldImage
+	pulls  map[pullKey]*imagePull
+	// turns holds, for each project, a token for each pull that is under way.
+	turns map[string]chan struct{}
+
+	trimming sync.Mutex
 }
 
 var _ sandbox.Templates = (*Catalog)(nil)
@@ -61,6 +76,8 @@ func NewCatalog(options Options) *Catalog {
 		cancel:  cancel,
 		builds:  map[string]*build{},
 		pins:    map[string]*heldImage{},
+		pulls:   map[pullKey]*imagePull{},
+		turns:   map[string]chan struct{}{},
 	}
 }
 
@@ -88,13 +105,20 @@ func (c *Catalog) Prepare() {
 
 // Resolve implements sandbox.Templates. An empty ref means base. The image
 // stays pinned against other processes' Collect until Close.
-func (c *Catalog) Resolve(ctx context.Context, _, ref string) (sandbox.Template, error) {
+func (c *Catalog) Resolve(ctx context.Context, project, ref string) (sandbox.Template, error) {
+	if oci.IsReference(ref) {
+		pulled, err := c.PullImage(ctx, ImageRequest{Project: project, Ref: ref})
+		return pulled.Template, err
+	}
 	name := cmp.Or(strings.TrimSuffix(ref, ":default"), Base)
 	if name == Host {
 		return c.host()
 	}
 	r, err := c.recipe(name)
 	if err != nil {
+		if t, found, err := c.resolveOwned(project, ref); found {
+			return t, err
+		}
 		return sandbox.Template{}, err
 	}
 	for {
@@ -118,9 +142,11 @@ func (c *Catalog) Resolve(ctx context.Context, _, ref string) (sandbox.Template,
 }
 
 // Exists implements sandbox.Templates.
-func (c *Catalog) Exists(_ context.Context, _, name string) (bool, error) {
-	_, err := c.recipe(name)
-	return name == Host || err == nil, nil
+func (c *Catalog) Exists(_ context.Context, project, name string) (bool, error) {
+	if _, err := c.recipe(name); name == Host || err == nil {
+		return true, nil
+	}
+	return c.hasOwned(project, name)
 }
 
 // Revision implements sandbox.Templates.
@@ -161,6 +187,9 @@ func (c *Catalog) recipe(name string) (recipe, error) {
 	if at := slices.IndexFunc(c.recipes, func(r recipe) bool { return r.Name == name }); at >= 0 {
 		return c.recipes[at], nil
 	}
+	if _, isArchive := oci.ArchivePath(name); isArchive {
+		return recipe{}, fault.New(fault.Invalid, "the server reads no archive; run `hutch template pull` with it on the server's machine, and use the name that it prints")
+	}
 	var names []string
 	for _, r := range c.recipes {
 		names = append(names, r.Name)
@@ -168,7 +197,7 @@ func (c *Catalog) recipe(name string) (recipe, error) {
 	if c.allowsHost() {
 		names = append(names, Host)
 	}
-	return recipe{}, fault.New(fault.NotFound, "template %.100q was not found; the built-in templates are: %s", name, strings.Join(names, ", "))
+	return recipe{}, fault.New(fault.NotFound, "template %.100q was not found; an image is named docker://REF, and the built-in templates are: %s", name, strings.Join(names, ", "))
 }
 
 // current returns a built-in's latest build, pinned, or nil if there is none.

@@ -51,17 +51,22 @@ func (c *Catalog) unpin(before time.Time, keep ...string) {
 	})
 }
 
-// Collect removes the images that are not in keep, not a template's latest
-// build and not in use by a running process. keep must hold the Root.Image of
+// Collect removes the images that are not in keep, not a template's, not in the
+// cache of pulled images, which it trims, and not in use by a running process.
+// keep must hold the Root.Image of
 // every stored sandbox, snapshot and run.
 func (c *Catalog) Collect(keep []string) error {
 	c.unpin(time.Now().Add(-pinGrace), keep...)
-	err := c.images.Collect(func(name string) (bool, error) {
-		if slices.Contains(keep, name) {
+	needed, isPulled := func(name string) bool { return slices.Contains(keep, name) }, c.pulledImages()
+	err := errors.Join(c.trim(needed), c.images.Collect(func(name string) (bool, error) {
+		if needed(name) {
 			return true, nil
 		}
-		return c.isLatest(name)
-	})
+		if has, err := isPulled(name); has || err != nil {
+			return true, err
+		}
+		return c.isTemplateImage(name)
+	}))
 	for _, r := range c.recipes {
 		err = errors.Join(err, c.sweep(r.Name))
 	}
@@ -84,6 +89,13 @@ func (c *Catalog) sweep(name string) error {
 	}
 	defer lock.Close()
 	return debian.Builder{Scratch: c.scratch(name), Lock: lock}.Sweep(c.ctx)
+}
+
+func (c *Catalog) isTemplateImage(name string) (bool, error) {
+	if has, err := c.isLatest(name); has || err != nil {
+		return true, err
+	}
+	return c.isOwnedImage(name)
 }
 
 // isLatest reads every record, those of templates that only another release

@@ -1,0 +1,25 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/hutchbox/hutch/internal/template"
+)
+
+func (n *node) openCatalog() {
+	options := template.Options{
+		Data: n.data, Settings: n.settings.Template, AllowHost: n.private, Log: n.log,
+		Transport: n.gateway.Transport(), DiskReserve: n.settings.Sandbox.DiskReserve,
+	}
+	// A private server knows only its own sandboxes.
+	if !n.private {
+		options.InUse = func(ctx context.Context) ([]string, error) {
+			use, err := n.sandboxes.InUse(ctx)
+			return slices.Collect(maps.Keys(use.Images)), err
+		}
+	}
+	n.templates = template.NewCatalog(options)
+	n.undo = append(n.undo, n.templates.Close)
+}

@@ -1,0 +1,180 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const layerSuffix = ".layer"
+
+// cacheEntry is a layer, or a converted image with the records that name it.
+type cacheEntry struct {
+	layer, image string
+	records      []string
+	size         int64
+	used         time.Time
+}
+
+func (c *Catalog) imageSize(name string) int64 {
+	info, err := os.Stat(c.path(name))
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// walkPulled visits the files of one project, or of all if project is empty.
+// The record is nil for a layer.
+func (c *Catalog) walkPulled(project string, visit func(file string, info fs.FileInfo, record *pulled)) error {
+	return filepath.WalkDir(c.pulledPath(project), func(file string, entry fs.DirEntry, err error) error {
+		var info fs.FileInfo
+		if err == nil {
+			info, err = entry.Info()
+		}
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil
+		case err != nil || entry.IsDir():
+			return err
+		case strings.HasSuffix(file, layerSuffix):
+			visit(file, info, nil)
+		case strings.HasSuffix(file, ".json"):
+			record, err := readPulled(file)
+			if record != nil {
+				visit(file, info, record)
+			}
+			return err
+		}
+		return nil
+	})
+}
+
+// cacheEntries lists the cache, least recently used first.
+func (c *Catalog) cacheEntries() ([]*cacheEntry, error) {
+	var entries []*cacheEntry
+	images := map[string]*cacheEntry{}
+	err := c.walkPulled("", func(file string, info fs.FileInfo, record *pulled) {
+		if record == nil {
+			entries = append(entries, &cacheEntry{layer: file, size: info.Size(), used: info.ModTime()})
+			return
+		}
+		e := images[record.Image]
+		if e == nil {
+			e = &cacheEntry{image: record.Image, size: c.imageSize(record.Image)}
+			images[record.Image], entries = e, append(entries, e)
+		}
+		if info.ModTime().After(e.used) {
+			e.used = info.ModTime()
+		}
+		// The record of an archive outlives its image, to say what became of it.
+		if !record.Loaded {
+			e.records = append(e.records, file)
+		}
+	})
+	slices.SortFunc(entries, func(a, b *cacheEntry) int { return a.used.Compare(b.used) })
+	return entries, err
+}
+
+// trim evicts until the cache is within its cap. It spares the images that are
+// pinned, that a template has, or that are needed, and does not count the last.
+func (c *Catalog) trim(needed func(image string) bool) error {
+	c.trimming.Lock()
+	defer c.trimming.Unlock()
+	entries, err := c.cacheEntries()
+	if err != nil || c.options.Settings.ImageCache == 0 {
+		return err
+	}
+	entries = slices.DeleteFunc(entries, func(e *cacheEntry) bool { return e.image != "" && needed(e.image) })
+	excess := -int64(c.options.Settings.ImageCache)
+	for _, e := range entries {
+		excess += e.size
+	}
+	for _, e := range entries {
+		if excess <= 0 {
+			break
+		}
+		if e.layer != "" {
+			err, excess = errors.Join(err, removeIfThere(e.layer)), excess-e.size
+			continue
+		}
+		err = errors.Join(err, c.images.CollectOne(e.image, func(name string) (bool, error) {
+			if has, err := c.isTemplateImage(name); has || err != nil || needed(name) {
+				return true, err
+			}
+			excess -= e.size
+			c.options.Log.Info("evicting an image", "image", name, "unused", time.Since(e.used).Round(time.Second))
+			return false, forget(e)
+		}))
+	}
+	return err
+}
+
+// forget removes the records that still name e's image.
+func forget(e *cacheEntry) (err error) {
+	for _, file := range e.records {
+		if record, _ := readPulled(file); record != nil && record.Image == e.image {
+			err = errors.Join(err, removeIfThere(file))
+		}
+	}
+	return err
+}
+
+func removeIfThere(file string) error {
+	if err := os.Remove(file); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (c *Catalog) trimAfterPull(ctx context.Context) error {
+	if c.options.InUse == nil {
+		// Only a server can tell which images its database refers to.
+		return c.trim(func(string) bool {
+			_, err := os.Stat(c.options.Data.Database())
+			return !errors.Is(err, fs.ErrNotExist)
+		})
+	}
+	keep, err := c.options.InUse(ctx)
+	if err != nil {
+		return err
+	}
+	c.unpin(time.Now().Add(-pinGrace), keep...)
+	return c.trim(func(name string) bool { return slices.Contains(keep, name) })
+}
+
+// pulledImages returns a test of whether the cache holds an image. It reads the
+// records again before it says no.
+func (c *Catalog) pulledImages() func(name string) (bool, error) {
+	known := map[string]bool{}
+	return func(name string) (_ bool, err error) {
+		if !known[name] {
+			err = c.walkPulled("", func(_ string, _ fs.FileInfo, record *pulled) {
+				if record != nil {
+					known[record.Image] = true
+				}
+			})
+		}
+		return known[name], err
+	}
+}
+
+// ListImages describes the container images that project has.
+func (c *Catalog) ListImages(project string) ([]Info, error) {
+	var list []Info
+	err := c.walkPulled(project, func(_ string, _ fs.FileInfo, record *pulled) {
+		if record == nil || record.Name == "" {
+			return
+		}
+		if size := c.imageSize(record.Image); size > 0 {
+			list = append(list, Info{Name: record.Name, State: Ready, BuildID: buildID(record.Digest), BuiltAt: record.PulledAt, Size: size})
+		}
+	})
+	slices.SortFunc(list, func(a, b Info) int { return strings.Compare(a.Name, b.Name) })
+	return list, err
+}

@@ -1,0 +1,134 @@
+package template
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/oci"
+	"github.com/hutchbox/hutch/internal/sandbox"
+)
+
+const pulledVersion = 1
+
+// pulled says what a tag or a digest means to one project. Its file's time is
+// that of its last use.
+//
+// Projects share no record and no layer. Otherwise one could name a private
+// image, or list its layers in a manifest of its own, and be served from the
+// cache. Equal roots still share one file.
+type pulled struct {
+	Version int `json:"version"`
+	// Key is what it is found by, and Name how that was spelt. The record that a
+	// conversion leaves for its digest has no name.
+	Key      string    `json:"key"`
+	Name     string    `json:"name,omitempty"`
+	Digest   string    `json:"digest"`
+	PulledAt time.Time `json:"pulledAt"`
+	// Loaded is set if it came from an archive, and so cannot be pulled again.
+	Loaded  bool              `json:"loaded,omitempty"`
+	Image   string            `json:"image"`
+	User    string            `json:"user,omitempty"`
+	Workdir string            `json:"workdir,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+}
+
+// Image is a container image, converted.
+type Image struct {
+	Template sandbox.Template
+	// Digest is that of its manifest, or its id if it came from an archive.
+	Digest string
+	// User is the image's own USER. If that is empty, the template's is root.
+	User string
+}
+
+func (p *pulled) as(project string, ref oci.Reference) Image {
+	t := sandbox.Template{
+		ID: ref.String(), Project: project, BuildID: buildID(p.Digest),
+		Root: sandbox.Root{Image: p.Image}, Revision: strings.TrimSuffix(p.Image, ".erofs"),
+		User: cmp.Or(p.User, "root"), Env: p.Env,
+	}
+	if p.Workdir != "" {
+		t.Workdir = path.Join("/", p.Workdir)
+	}
+	return Image{Template: t, Digest: p.Digest, User: p.User}
+}
+
+// pulledPath is a path in the folder of a project's records and layers.
+func (c *Catalog) pulledPath(project string, name ...string) string {
+	return filepath.Join(c.path("pulled"), project, filepath.Join(name...))
+}
+
+func (c *Catalog) recordPath(project, key string) string {
+	return c.pulledPath(project, fmt.Sprintf("%x.json", sha256.Sum256([]byte(key))))
+}
+
+// readPulled returns nil if there is no such record, or a damaged one, which
+// the next pull replaces.
+func readPulled(file string) (*pulled, error) {
+	text, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var p pulled
+	damaged := json.Unmarshal(text, &p) != nil || p.Image == ""
+	if p.Version > pulledVersion {
+		return nil, fault.New(fault.Damaged, "a record in images/pulled has format %d and this hutch reads up to %d; upgrade hutch", p.Version, pulledVersion)
+	}
+	if damaged {
+		return nil, nil
+	}
+	return &p, nil
+}
+
+// writePulled needs the image to be pinned.
+func (c *Catalog) writePulled(project string, p pulled) error {
+	file := c.recordPath(project, p.Key)
+	if _, err := readPulled(file); err != nil {
+		return err
+	}
+	p.Version = pulledVersion
+	text, err := json.MarshalIndent(p, "", "  ")
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(file, append(text, '\n'), 0o600, renameio.WithTempDir(filepath.Dir(file)))
+}
+
+// cached returns the record of ref with its image pinned, or nil.
+func (c *Catalog) cached(project string, ref oci.Reference) (*pulled, error) {
+	file := c.recordPath(project, ref.Key())
+	p, err := readPulled(file)
+	if p == nil {
+		return nil, err
+	}
+	switch err := c.Pin(p.Image); {
+	case err == nil:
+		touch(file)
+		return p, nil
+	case !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	case p.Loaded:
+		// A registry may have something else under the same name.
+		return nil, fault.New(fault.NotFound, "%s came from an archive and has been evicted from the cache; load the archive again", ref)
+	}
+	return nil, nil
+}
+
+func touch(file string) {
+	_ = os.Chtimes(file, time.Time{}, time.Now()) // it only orders eviction
+}

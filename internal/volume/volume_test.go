@@ -3,6 +3,7 @@ package volume_test
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -150,7 +151,7 @@ func TestOnlyAllowedHostDirectoriesAreShared(t *testing.T) {
 		mount, share, err := hosts.Share(t.Context(), "p", sandbox.Mount{Host: top + "/" + c.path, ReadOnly: !c.write})
 		if want := (sandbox.Share{Source: top + "/" + c.source, ReadOnly: !c.write}); c.refusal != "" {
 			wantFault(t, err, fault.Forbidden, c.refusal)
-		} else if err != nil || share != want || mount.Host != want.Source {
+		} else if err != nil || !reflect.DeepEqual(share, want) || mount.Host != want.Source {
 			t.Errorf("%s: got %+v, %v", c.path, share, err)
 		}
 	}

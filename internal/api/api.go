@@ -60,6 +60,7 @@ type server struct {
 	// underWay holds the label of each idempotent request being served.
 	underWay  sync.Map
 	followers followers
+	gates     projectGates
 }
 
 // New returns the control API.
@@ -83,6 +84,9 @@ func New(o Options) http.Handler {
 }
 
 func (s *server) serve(rt route) http.HandlerFunc {
+	if rt.need == use && rt.method == http.MethodPost {
+		rt.handle = s.gates.holdingProject(rt.handle)
+	}
 	return func(w http.ResponseWriter, r *http.Request) {
 		c := &call{w: w, r: r, ctx: r.Context()}
 		w.Header().Set("Cache-Control", "no-store")

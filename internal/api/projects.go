@@ -61,13 +61,20 @@ func (s *server) listProjects(c *call) (reply, error) {
 
 func (s *server) deleteProject(c *call) (reply, error) {
 	name, err := s.namedProject(c)
-	if err == nil && name != auth.DefaultProject {
-		err = s.requireEmpty(c, name)
-	}
-	if err == nil {
-		err = s.Keys.DeleteProject(c.ctx, name)
-	}
 	if err != nil {
+		return reply{}, err
+	}
+	if name != auth.DefaultProject {
+		release, err := s.gates.exclude(name)
+		if err != nil {
+			return reply{}, err
+		}
+		defer release()
+		if err := s.requireEmpty(c, name); err != nil {
+			return reply{}, err
+		}
+	}
+	if err := s.Keys.DeleteProject(c.ctx, name); err != nil {
 		return reply{}, err
 	}
 	s.record(c, name, audit.Admin, "delete project")

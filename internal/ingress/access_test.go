@@ -84,7 +84,7 @@ func TestLifecycleRoutesAreUnreachable(t *testing.T) {
 	b := g.add(sandbox.Config{})
 	b.serve(guestapi.DaemonPort, hello)
 	b.serve(guestapi.ControlPort, hello)
-	for _, path := range []string{"/init", "/freeze", "/fsfreeze", "/files/../init", "/files%2Fcompose", "//files", "/process.Process/Other"} {
+	for _, path := range []string{"/init", "/freeze", "/fsfreeze", "/files/../init", "/metrics", "/files/compose", "/hutch%2Fv1%2Farchive", "//files", "/process.Process/Other"} {
 		g.want(b.daemon("POST", path, nil), 404, "no such route")
 	}
 	g.want(b.daemon("DELETE", "/files", nil), 405, "GET, HEAD, POST")

@@ -37,9 +37,7 @@ func post(serve func(*handler, *exchange)) daemonRoute {
 var daemonRoutes = map[string]daemonRoute{
 	healthPath:          get((*handler).call),
 	"/envs":             get((*handler).call),
-	"/metrics":          get((*handler).call),
 	filesPath:           {[]string{http.MethodGet, http.MethodHead, http.MethodPost}, (*handler).transfer},
-	"/files/compose":    post((*handler).call),
 	"/hutch/v1/archive": {[]string{http.MethodGet, http.MethodPut}, (*handler).transfer},
 
 	processpb.ProcessStartProcedure:       post((*handler).start),

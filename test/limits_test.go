@@ -166,6 +166,16 @@ for child in children:
 	}
 }
 
+func TestForkLoopThatFillsTheMemoryCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	box := withNeighbour(t, harness.Shared(t), "memory", "128m")
+	// Each of the loop's processes is smaller than this one.
+	box.Run(t, python(`import time; held = b"x" * (12 << 20); open("ready", "w"); time.sleep(600)`)+
+		" >/dev/null 2>&1 & echo $! >pid; until [ -e ready ]; do sleep 0.1; kill -0 $! || exit; done").OK(t)
+	wantOnlyHogDies(t, box, python(`import os, time; [os.fork() for _ in range(6)]; held = b"x" * (6 << 20); time.sleep(60)`))
+	box.Run(t, "kill -0 $(<pid)").OK(t)
+}
+
 func TestBusyProcessesShareTheSandboxsCPUs(t *testing.T) {
 	s := harness.Start(t, harness.Options{Flags: []string{"--pool", "0"}})
 	wantOneCPU(t, s, withNeighbour(t, s, "cpus", "1"))

@@ -55,7 +55,7 @@ type Mount struct {
 }
 
 // MemorySignal, sent to PID 1 by the host, says that the sandbox is past its
-// memory limit. The guest kills its largest process, one for each signal.
+// memory limit. The guest kills its largest process or crowd, one for each signal.
 const MemorySignal = syscall.Signal(30) // SIGPWR
 
 // ExitCodeHeader is metadata on the error for a program that could not start.

@@ -2,6 +2,7 @@ package process
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -11,33 +12,65 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// aftermath is how long a victim's memory may take to reach the host.
-const aftermath = 5 * time.Second
+const (
+	// aftermath is how long a victim's memory may take to reach the host.
+	aftermath = 5 * time.Second
+	// crowdSize is how many small processes in one group are taken for a fork loop.
+	crowdSize = 16
+)
 
+// victim is a process, or if group is set, the whole group that it is one of.
 type victim struct {
-	pid, pages int
-	killed     time.Time
+	pid, pages  int
+	group, size int
+	killed      time.Time
 }
 
-// KillLargest kills the process that holds the most memory, tells its command
-// why, and waits a little for the memory to come back. Limit is the sandbox's.
+// pickVictim returns the largest process. If that is small beside the limit,
+// killing it would free too little, and the largest crowd is taken instead.
+func pickVictim(limitPages int) victim {
+	var largest victim
+	held := map[int]int{}
+	for _, pid := range processes() {
+		if held[pid] = residentPages(pid); held[pid] > largest.pages {
+			largest = victim{pid: pid, pages: held[pid]}
+		}
+	}
+	if largest.pages >= limitPages/4 {
+		return largest
+	}
+	groups := map[int]victim{}
+	for pid, pages := range held {
+		// Group 1 is the daemon's, and to kill it would be to kill everything.
+		if group, err := unix.Getpgid(pid); err == nil && group > 1 && pages > 0 {
+			crowd := victim{pid: pid, pages: groups[group].pages + pages, group: group, size: groups[group].size + 1}
+			groups[group] = crowd
+			if crowd.size >= crowdSize && crowd.pages > max(largest.pages, limitPages/4) {
+				largest = crowd
+			}
+		}
+	}
+	// Each member of a crowd counts the pages that they share.
+	largest.pages = min(largest.pages, limitPages)
+	return largest
+}
+
+// KillLargest kills what holds the most memory, tells its command why, and
+// waits a little for the memory to come back. Limit is the sandbox's.
 // In the aftermath of a kill it spares what is far smaller than that victim.
 func (t *Table) KillLargest(limit int64) {
 	var largest victim
 	// Looking through /proc would lose the race against a fast allocator.
 	t.frozen(func() {
-		for _, pid := range processes() {
-			if pages := residentPages(pid); pages > largest.pages {
-				largest = victim{pid, pages, time.Now()}
-			}
-		}
+		largest = pickVictim(int(limit) / os.Getpagesize())
 		if largest.pid == 0 || largest.pages < t.lastVictim.pages/4 && time.Since(t.lastVictim.killed) < aftermath {
 			largest = victim{}
 			return
 		}
+		largest.killed = time.Now()
 		t.lastVictim = largest
-		t.explainKill(largest.pid, limit)
-		_ = syscall.Kill(largest.pid, syscall.SIGKILL)
+		t.explainKill(largest, limit)
+		_ = syscall.Kill(cmp.Or(-largest.group, largest.pid), syscall.SIGKILL)
 	})
 	if largest.pid == 0 {
 		return
@@ -48,13 +81,17 @@ func (t *Table) KillLargest(limit int64) {
 	time.Sleep(100 * time.Millisecond)
 }
 
-// explainKill tells the command that pid belongs to, or descends from.
-func (t *Table) explainKill(pid int, limit int64) {
-	name, _ := procStat(pid)
-	for ancestor := pid; ancestor > 1; _, ancestor = procStat(ancestor) {
+// explainKill tells the command that the victim belongs to, or descends from.
+func (t *Table) explainKill(v victim, limit int64) {
+	name, _ := procStat(v.pid)
+	what := fmt.Sprintf("%q (pid %d), the largest process", name, v.pid)
+	if v.group != 0 {
+		what = fmt.Sprintf("%q and the %d others of process group %d, the largest", name, v.size-1, v.group)
+	}
+	for ancestor := v.pid; ancestor > 1; _, ancestor = procStat(ancestor) {
 		session, _ := unix.Getsid(ancestor)
 		if c := t.byPID(session); c != nil {
-			c.log.Notice(fmt.Sprintf("out of memory: killed %q (pid %d), the largest process in this sandbox of %d MiB", name, pid, limit>>20))
+			c.log.Notice(fmt.Sprintf("out of memory: killed %s in this sandbox of %d MiB", what, limit>>20))
 			c.mu.Lock()
 			c.outOfMemory, c.signalled = true, true
 			c.mu.Unlock()

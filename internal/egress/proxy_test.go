@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/hutchbox/hutch/internal/egress"
 	"github.com/hutchbox/hutch/internal/netpolicy"
@@ -116,4 +117,25 @@ func TestTheOperatorsProxyCarriesAllButTheExceptions(t *testing.T) {
 		equal(t, "tunnels", proxy.bytes.all(), login+" a.test:443", login+" known-to-proxy.test:443")
 		equal(t, "direct", b.lines(), "GET b.test/")
 	}
+}
+
+func TestLookingUpTooFastLeavesNoNameUncheckedToTheOperatorsProxy(t *testing.T) {
+	w, _, _ := twoSites(t, egress.Settings{Proxy: "socks5://u:p@" + addrInternal + ":3128"})
+	frozen := time.Now()
+	w.config.Now = func() time.Time { return frozen }
+	w.restart()
+	w.name("internal.test", "198.51.100.2")
+	proxy := w.tcp(addrInternal, 3128, w.socks)
+	box := w.box(inMode(netpolicy.Learn))
+	box.hosts["internal.test"] = must(box.resolve("internal.test")).String()
+	for i := range 200 {
+		name := fmt.Sprintf("n%d.test", i)
+		w.name(name, "198.51.100.2")
+		box.hosts[name] = box.hosts["internal.test"]
+		box.get("http://"+name+"/").want(t, http.StatusForbidden)
+		box.http1.CloseIdleConnections()
+	}
+	got := box.get("http://internal.test/")
+	proxy.wantUntouched(t)
+	got.want(t, http.StatusBadGateway, "too fast")
 }

@@ -6,6 +6,7 @@ package upstream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -165,7 +166,9 @@ func (n *Network) Dial(ctx context.Context, r Route) (net.Conn, netip.Addr, erro
 	}
 
 	addrs, err := n.candidates(ctx, r)
-	if n.Proxied(r.Target) && leavesName && (err != nil || r.admitsAll(addrs) && !n.bypassesProxy(r, addrs)) {
+	// Only the resolver's own failure counts: a guest can cause the others at will.
+	_, unknown := errors.AsType[*net.DNSError](err)
+	if n.Proxied(r.Target) && leavesName && (unknown || err == nil && r.admitsAll(addrs) && !n.bypassesProxy(r, addrs)) {
 		// The operator's proxy filters by name, and may know names that this host does not.
 		conn, err := n.proxy.connect(ctx, n, r.WithPort(r.Port))
 		return conn, netip.Addr{}, err

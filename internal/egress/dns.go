@@ -44,7 +44,9 @@ func (s *session) dnsServer(dst netip.AddrPort) (server netip.Addr, local bool) 
 	return server, local
 }
 
-func (s *session) serveDNSDatagrams(ctx context.Context, guest net.Conn, server netip.Addr) {
+// serveDNSDatagrams and serveDNSStream consult the policy about dst for each
+// query, since a guest can keep a flow open across an update.
+func (s *session) serveDNSDatagrams(ctx context.Context, guest net.Conn, dst netip.AddrPort) {
 	var (
 		answering  sync.WaitGroup
 		unanswered atomic.Int32
@@ -57,7 +59,8 @@ func (s *session) serveDNSDatagrams(ctx context.Context, guest net.Conn, server 
 		if timeout, ok := err.(net.Error); ok && timeout.Timeout() && unanswered.Load() > 0 { //nolint:errorlint // not wrapped
 			continue
 		}
-		if err != nil {
+		server, local := s.dnsServer(dst)
+		if err != nil || !local {
 			return
 		}
 		answer := func() {
@@ -74,7 +77,7 @@ func (s *session) serveDNSDatagrams(ctx context.Context, guest net.Conn, server 
 	}
 }
 
-func (s *session) serveDNSStream(ctx context.Context, guest net.Conn, server netip.Addr) {
+func (s *session) serveDNSStream(ctx context.Context, guest net.Conn, dst netip.AddrPort) {
 	for {
 		_ = guest.SetDeadline(time.Now().Add(dnsStreamTimeout))
 		var size uint16
@@ -83,6 +86,10 @@ func (s *session) serveDNSStream(ctx context.Context, guest net.Conn, server net
 		}
 		query := make([]byte, size)
 		if _, err := io.ReadFull(guest, query); err != nil {
+			return
+		}
+		server, local := s.dnsServer(dst)
+		if !local {
 			return
 		}
 		reply := s.answerDNS(ctx, query, server)

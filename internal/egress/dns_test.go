@@ -140,3 +140,23 @@ func TestAnAnswerFromAnEarlierRunStillWorks(t *testing.T) {
 		t.Error("raw TCP to a cached address failed")
 	}
 }
+
+func TestAnOpenDNSFlowStopsAskingAServerThatWasTakenAway(t *testing.T) {
+	w, _, _ := twoSites(t, egress.Settings{})
+	const server = "203.0.113.53"
+	resolver := w.udp(server, 53, aliasServer)
+	spec := only("a.test")
+	spec.DNSServers = []string{server}
+	box := w.box(spec)
+	conn := &dns.Conn{Conn: box.connect("tcp", server+":53")}
+	conn.WriteMsg(question("a.test", dns.TypeA))
+	must(conn.ReadMsg())
+
+	box.update(only("a.test"))
+	conn.WriteMsg(question("a.test", dns.TypeA))
+	conn.ReadMsg()
+	if n := len(resolver.bytes.all()); n != 1 {
+		t.Errorf("the server was asked %d times, and was allowed for one", n)
+	}
+	box.get("https://a.test/").wantOK(t)
+}

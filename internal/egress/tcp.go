@@ -32,9 +32,9 @@ func (s *session) TCP(ctx context.Context, attempt *link.TCPFlow) {
 	c := &connection{session: s, attempt: attempt, standIn: standInRange.Contains(attempt.Dst.Addr())}
 	defer c.release()
 
-	if server, local := s.dnsServer(attempt.Dst); local {
+	if _, local := s.dnsServer(attempt.Dst); local {
 		if c.accept(ctx) {
-			s.serveDNSStream(ctx, c.guest, server)
+			s.serveDNSStream(ctx, c.guest, attempt.Dst)
 		}
 		return
 	}

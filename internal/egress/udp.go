@@ -24,8 +24,8 @@ func (s *session) UDP(dst netip.AddrPort) func(context.Context, net.Conn) {
 	if s.ctx.Err() != nil {
 		return nil
 	}
-	if server, local := s.dnsServer(dst); local {
-		return s.serving(func(ctx context.Context, guest net.Conn) { s.serveDNSDatagrams(ctx, guest, server) })
+	if _, local := s.dnsServer(dst); local {
+		return s.serving(func(ctx context.Context, guest net.Conn) { s.serveDNSDatagrams(ctx, guest, dst) })
 	}
 	t := s.aim(dst, netpolicy.UDP)
 	verdict := s.decideUDP(dst, t)

@@ -33,7 +33,6 @@ type exchange struct {
 	target    netpolicy.Target
 	authority string // the Host header to send
 	verdict   netpolicy.Verdict
-	injection netpolicy.Injection
 	flow      *flow
 	kind      transportKind
 	mask      *credential.Mask
@@ -45,9 +44,9 @@ type exchange struct {
 func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx := r.Context()
 	var injected credential.Injected
-	if e.flow.injected {
+	if !e.flow.injection.IsZero() {
 		var err error
-		if injected, err = credential.Inject(r.Header, e.injection, e.gateway.reveal(ctx, e.project)); err != nil {
+		if injected, err = credential.Inject(r.Header, e.flow.injection, e.gateway.reveal(ctx, e.project)); err != nil {
 			if fault.KindOf(err) == fault.Internal {
 				slog.ErrorContext(ctx, "the gateway cannot read a secret", "sandbox", e.id, "error", err)
 			}

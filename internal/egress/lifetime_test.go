@@ -237,3 +237,22 @@ func TestTheByteBudgetCapsWhatLeaves(t *testing.T) {
 		}
 	}
 }
+
+func TestTakingASecretAwayCutsTheStreamsThatItOpened(t *testing.T) {
+	w, heard, _ := streamers(t)
+	w.secrets.Store("second", "second-value")
+	spec := func(secretOfA string) netpolicy.Spec {
+		s := withHeader(only("a.test", "b.test"), "a.test", "Authorization", "Bearer ${e2b.secrets."+secretOfA+"}")
+		return withCredentials(s, "KEY@b.test as bearer")
+	}
+	box := w.box(spec("key"))
+	revoked, kept := box.streams("a.test", "/"), box.streams("b.test", "/")
+	wantAlive(t, revoked)
+	box.update(spec("second"))
+	wantCut(t, heard, revoked)
+	wantAlive(t, kept)
+
+	// The host keeps a credential, but for other requests.
+	box.update(withCredentials(only("b.test"), "KEY@GET b.test/elsewhere as bearer"))
+	wantCut(t, heard, kept)
+}

@@ -83,8 +83,7 @@ func (e *exchange) check(r *http.Request) error {
 func (e *exchange) forward(ctx context.Context, w http.ResponseWriter, r *http.Request) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	e.injection = e.policy.Load().Injection(e.target)
-	e.flow = &flow{target: e.target, approved: e.verdict.Reason == netpolicy.Approved, injected: !e.injection.IsZero(), stop: cancel}
+	e.flow = &flow{target: e.target, approved: e.verdict.Reason == netpolicy.Approved, stop: cancel}
 	if err := e.track(e.flow); err != nil {
 		return err
 	}
@@ -152,7 +151,7 @@ func (e *exchange) rewrite(pr *httputil.ProxyRequest) {
 		out.Header.Del("Upgrade")
 		out.Header.Del("Connection")
 	}
-	if rule := e.verdict.Rule; rule != nil && rule.Scoped() || e.flow.injected || e.flow.approved {
+	if e.policy.Load().LimitsRequests(e.target) || !e.flow.injection.IsZero() || e.flow.approved {
 		for name := range out.Header {
 			if slices.Contains(overrideHeaders, http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))) {
 				delete(out.Header, name)

@@ -44,8 +44,8 @@ type flow struct {
 	target netpolicy.Target
 	// approved means that a person allowed this flow itself.
 	approved bool
-	// injected marks a request that carries a credential.
-	injected bool
+	// injection is what is put into a request. track sets it.
+	injection netpolicy.Injection
 	// addr and proxy are how an upstream connection was made.
 	addr     netip.Addr
 	proxy    *netpolicy.ParsedProxy
@@ -106,6 +106,9 @@ func (s *session) track(f *flow) error {
 	if verdict := s.rejudge(f); !verdict.Allowed() {
 		return &denial{f.target, verdict}
 	}
+	if f.target.Method != "" {
+		f.injection = s.policy.Load().Injection(f.target)
+	}
 	s.flows[f] = struct{}{}
 	return nil
 }
@@ -127,7 +130,7 @@ func (s *session) rejudge(f *flow) netpolicy.Verdict {
 	switch {
 	case !verdict.Allowed():
 		return verdict
-	case f.injected && policy.Injection(f.target).IsZero(),
+	case !f.injection.IsZero() && !policy.Injection(f.target).Keeps(f.injection),
 		f.upstream && !sameProxy(f.proxy, proxy),
 		f.upstream && !f.addr.IsValid() && policy.DependsOnAddress(f.target):
 		return netpolicy.Verdict{Reason: policyChanged}

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -335,4 +337,50 @@ func TestGuestTextCannotForgeLogsOrPrompts(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAnOverrideHeaderCannotWidenTheOperatorsMethods(t *testing.T) {
+	w, a, _ := twoSites(t, egress.Settings{Allow: []string{"GET a.test/*", "b.test"}})
+	for _, spec := range []netpolicy.Spec{{}, only("a.test")} {
+		w.box(spec).get("https://a.test/", "X-Http-Method-Override", "DELETE").wantOK(t)
+		equal(t, "overrides", a.last().Header["X-Http-Method-Override"])
+	}
+	// Where every method is allowed, the header is the client's own affair.
+	w.name("b.test", addrA)
+	w.box(netpolicy.Spec{}).get("https://b.test/", "X-Http-Method-Override", "PATCH").wantOK(t)
+	equal(t, "overrides", a.last().Header["X-Http-Method-Override"], "PATCH")
+}
+
+// FuzzRequests sends any bytes after a request that has had its connection inspected.
+func FuzzRequests(f *testing.F) {
+	for _, seed := range []string{
+		"GET /open/a?b HTTP/1.1\r\nHost: a.test\r\n\r\nGET /closed HTTP/1.1\r\nHost: a.test\r\n\r\n",
+		"GET http://b.test/open/../closed HTTP/1.0\r\nHost: A.test.:80\r\n\r\n",
+		"GET /open/%2e%2e/ HTTP/1.1\r\nHost: a.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+		"GET /open/ HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nA: b\r\n\r\n",
+	} {
+		f.Add(seed)
+	}
+	w := newWorld(f, egress.Settings{})
+	w.name("a.test", addrA)
+	var strays journal[string]
+	w.web(addrA, func(_ http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet || strings.TrimSuffix(r.Host, ":80") != "a.test" || !strings.HasPrefix(path.Clean(r.URL.Path)+"/", "/open/") {
+			strays.add(r.Method + " " + r.Host + r.RequestURI)
+		}
+	})
+	box := w.box(only("GET a.test/open/*"))
+	gateway := netip.AddrPortFrom(must(box.resolve("a.test")), 80)
+	f.Fuzz(func(t *testing.T, sent string) {
+		conn := must(box.guest.DialAddr(t.Context(), "tcp", gateway))
+		defer conn.Close()
+		conn.SetDeadline(time.Now().Add(patience))
+		replies := bufio.NewReader(conn)
+		exchange(conn, replies, "GET /open/ HTTP/1.1\r\nHost: a.test\r\n\r\n").wantOK(t)
+		// Closing at once would withdraw the requests before they were sent on.
+		conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
+		io.WriteString(conn, sent)
+		io.Copy(io.Discard, replies)
+		equal(t, "requests outside the entry", strays.all())
+	})
 }

@@ -62,6 +62,26 @@ func (in Injection) IsZero() bool {
 	return len(in.Headers) == 0 && len(in.Bindings) == 0 && !in.Guarded
 }
 
+// Keeps reports whether in still sets every header, and sends every secret,
+// that old does. Their values may differ.
+func (in Injection) Keeps(old Injection) bool {
+	for _, header := range old.Headers {
+		if !slices.ContainsFunc(in.Headers, func(h Header) bool { return h.Name == header.Name }) {
+			return false
+		}
+	}
+	kept := in.secrets()
+	return !slices.ContainsFunc(old.secrets(), func(name string) bool { return !slices.Contains(kept, name) })
+}
+
+func (in Injection) secrets() []string {
+	names := secretsIn(in.Headers)
+	for _, b := range in.Bindings {
+		names = append(names, b.Secret)
+	}
+	return names
+}
+
 // Injection returns what to do to t, an allowed request.
 func (p *Policy) Injection(t Target) (in Injection) {
 	if at := slices.IndexFunc(p.transforms, func(tr transform) bool { return tr.scope.allows(t, false) }); at >= 0 {

@@ -62,6 +62,13 @@ func (p *Policy) Inspects(t Target) bool {
 	return p.mode != Open || len(p.ceiling.allow) > 0 || p.budget.Requests > 0 || p.Injects(t)
 }
 
+// LimitsRequests reports whether the sandbox or the operator has an entry that
+// allows only some methods or paths at t's host and port.
+func (p *Policy) LimitsRequests(t Target) bool {
+	limits := func(r Rule) bool { return r.Scoped() && r.allows(t.Connection(), false) }
+	return slices.ContainsFunc(p.allow, limits) || slices.ContainsFunc(p.ceiling.allow, limits)
+}
+
 // ReadsNames reports whether a connection to some address on port could be
 // treated differently for the name that its first bytes carry.
 func (p *Policy) ReadsNames(port uint16) bool {

@@ -90,6 +90,32 @@ func TestALastingAnswerCoversItsHostForTheSandboxsLife(t *testing.T) {
 	box.get("http://a.test/").want(t, http.StatusForbidden)
 }
 
+func TestAForkInheritsRefusalsAndSpendingButNoApproval(t *testing.T) {
+	w, a, b := twoSites(t, egress.Settings{})
+	spec := withCredentials(inMode(netpolicy.Ask, "listed.test"), "KEY@listed.test as bearer")
+	spec.Budget.SecretUses = 2
+	w.name("listed.test", addrA)
+	parent := w.box(spec)
+	for host, allow := range map[string]bool{"a.test": true, "b.test": false} {
+		asked := parent.background("http://" + host + "/")
+		parent.answer(parent.awaitApprovals(1)[0], egress.Answer{Allow: allow, Always: true})
+		<-asked
+	}
+	parent.get("https://listed.test/parent").wantOK(t)
+
+	if err := w.gateway.Inherit(t.Context(), parent.id, "fork"); err != nil {
+		t.Fatal(err)
+	}
+	fork := w.boxWithID("fork", spec)
+	fork.get("https://listed.test/fork").wantOK(t)
+	fork.get("https://listed.test/over").want(t, http.StatusForbidden, "secret-budget")
+	fork.get("http://b.test/").want(t, http.StatusForbidden, "refused")
+	equal(t, "approved", fork.report().Approved)
+	parent.get("https://listed.test/again").wantOK(t)
+	equal(t, "requests", a.lines(), "GET a.test/", "GET listed.test/parent", "GET listed.test/fork", "GET listed.test/again")
+	b.wantUntouched(t)
+}
+
 func TestAnUnansweredRequestIsDenied(t *testing.T) {
 	w, a, _ := twoSites(t, egress.Settings{ApprovalTimeout: 10 * time.Millisecond})
 	box := w.box(inMode(netpolicy.Ask, "b.test"))

@@ -3,8 +3,10 @@ package egress
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -210,6 +212,32 @@ func (l *ledger) denied(d Denial) {
 		l.Incomplete = true
 	}
 	l.changedLocked()
+}
+
+// Inherit starts a fork with what its parent has spent and been refused, so that
+// it has no more rights. Call it before the fork's first Open.
+func (g *Gateway) Inherit(ctx context.Context, parentID, forkID string) error {
+	parent, err := g.ledgers.acquire(ctx, parentID)
+	if err != nil {
+		return err
+	}
+	data, err := parent.bequest()
+	if err == nil && data != nil {
+		err = g.ledgers.store.SaveEgress(ctx, forkID, data)
+	}
+	return errors.Join(err, g.ledgers.release(parent))
+}
+
+// bequest returns a fork's first record, or nil if that would be empty.
+func (l *ledger) bequest() ([]byte, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	refusals := maps.Clone(l.Answers)
+	maps.DeleteFunc(refusals, func(_ string, allow bool) bool { return allow })
+	if l.Usage.Requests == 0 && len(refusals) == 0 {
+		return nil, nil
+	}
+	return json.Marshal(record{Format: recordFormat, Usage: l.Usage, OverBytes: l.OverBytes, Answers: refusals})
 }
 
 func loadLedger(ctx context.Context, store Store, id string) (*ledger, error) {

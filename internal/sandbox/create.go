@@ -83,8 +83,14 @@ func (m *Manager) resolve(ctx context.Context, project, ref string) (Template, e
 }
 
 // spawn gives a new identity to the machine that obtain returns.
-func (m *Manager) spawn(ctx context.Context, project string, config Config, obtain func([]Share) (*instance, error)) (s Sandbox, err error) {
-	id := ids.New("i")
+func (m *Manager) spawn(ctx context.Context, project string, config Config, obtain func([]Share) (*instance, error)) (Sandbox, error) {
+	return m.spawnAs(ctx, newID(), project, config, obtain)
+}
+
+func newID() string { return ids.New("i") }
+
+// spawnAs is spawn for a caller that needs the id first.
+func (m *Manager) spawnAs(ctx context.Context, id, project string, config Config, obtain func([]Share) (*instance, error)) (s Sandbox, err error) {
 	if err := m.opts.Quotas.Admit(project, id, config.Limits); err != nil {
 		return Sandbox{}, err
 	}

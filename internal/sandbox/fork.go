@@ -55,8 +55,11 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 	var wg sync.WaitGroup
 	for i := range children {
 		wg.Go(func() {
-			child := &children[i]
-			child.Sandbox, child.Err = m.spawn(ctx, project, config, func(shares []Share) (*instance, error) {
+			child, childID := &children[i], newID()
+			if child.Err = m.opts.Gateway.Inherit(ctx, id, childID); child.Err != nil {
+				return
+			}
+			child.Sandbox, child.Err = m.spawnAs(ctx, childID, project, config, func(shares []Share) (*instance, error) {
 				return m.start(ctx, r, from, shares, d.save.Memory)
 			})
 			if child.Err == nil {

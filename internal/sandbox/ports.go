@@ -71,6 +71,8 @@ type Gateway interface {
 	Check(ctx context.Context, project string, spec netpolicy.Spec) error
 	// Env returns the variables that hold the sandbox's placeholders for secrets.
 	Env(sandboxID string, spec netpolicy.Spec) map[string]string
+	// Inherit starts a fork, before its first Open, with what its parent has spent.
+	Inherit(ctx context.Context, parentID, forkID string) error
 	// Open starts deciding for one run of one sandbox.
 	Open(ctx context.Context, project, sandboxID string, spec netpolicy.Spec) (Egress, error)
 }

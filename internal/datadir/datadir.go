@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -38,7 +39,7 @@ func Default() (string, error) {
 }
 
 // Open makes the directory if it is missing, private to its owner. It refuses,
-// untouched, one that a newer hutch wrote.
+// untouched, one that a newer hutch wrote or that holds somebody else's folders.
 func Open(path string) (Dir, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return "", fmt.Errorf("cannot make the data directory; choose another with --data: %w", err)
@@ -61,6 +62,12 @@ func (d Dir) checkFormat() error {
 	path := d.Path("FORMAT")
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
+		if folder := d.foreignFolder(); folder != "" {
+			if _, err := os.Stat(path); err == nil {
+				return d.checkFormat() // another hutch has just made it
+			}
+			return fmt.Errorf("%s is not a hutch data directory: it has no FORMAT file, and holds the folder %q; give --data a new or empty directory", d, folder)
+		}
 		if err := os.Chmod(string(d), 0o700); err != nil {
 			return fmt.Errorf("cannot make the data directory private; choose one that you own with --data: %w", err)
 		}
@@ -77,6 +84,21 @@ func (d Dir) checkFormat() error {
 		return fmt.Errorf("%s has format %d and this hutch reads up to %d; upgrade hutch", d, format, Format)
 	}
 	return nil
+}
+
+// foreignFolder names a folder that holds somebody's files, which housekeeping
+// could take for garbage. Empty mount points and keys may be laid out beforehand.
+func (d Dir) foreignFolder() string {
+	kept := func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" }
+	entries, _ := os.ReadDir(string(d))
+	for _, entry := range entries {
+		if path := d.Path(entry.Name()); kept(entry) && path != d.Keys() {
+			if inside, _ := os.ReadDir(path); slices.ContainsFunc(inside, kept) {
+				return entry.Name()
+			}
+		}
+	}
+	return ""
 }
 
 // Path joins names onto the directory.

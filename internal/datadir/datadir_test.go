@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -69,5 +70,28 @@ func TestSweepsSkipHeldRuns(t *testing.T) {
 	}
 	if err := runs["alive"].Remove(); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestSomebodyElsesDirectoryIsRefusedUntouched(t *testing.T) {
+	d := Dir(t.TempDir())
+	experiment := d.Path("runs", "experiment")
+	err := errors.Join(os.MkdirAll(experiment, 0o755), os.MkdirAll(d.Path("volumes", "lost+found"), 0o755),
+		os.WriteFile(d.Path("server.log"), nil, 0o644), os.Chmod(string(d), 0o755))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Open(string(d)); err == nil || !strings.Contains(err.Error(), `"runs"`) {
+		t.Fatalf("got %v", err)
+	}
+	info, _ := os.Stat(string(d))
+	if entries, _ := os.ReadDir(string(d)); len(entries) != 3 || info.Mode().Perm() != 0o755 {
+		t.Fatalf("it now has mode %v and holds %v", info.Mode(), entries)
+	}
+	if err := os.Remove(experiment); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Open(string(d)); err != nil {
+		t.Fatalf("with only empty folders and a log: %v", err)
 	}
 }

@@ -68,6 +68,7 @@ func NewData(t T, user bool, templates ...string) string {
 	images := filepath.Join(data, "images")
 	must(t, os.Mkdir(data, 0o700))
 	must(t, os.Mkdir(images, 0o755))
+	must(t, os.WriteFile(filepath.Join(data, "FORMAT"), []byte("1\n"), 0o644))
 	for _, name := range append([]string{"base"}, templates...) {
 		built := filepath.Join(cacheMount, fixture.BuiltinFolder(name), "images")
 		files, _ := filepath.Glob(filepath.Join(built, "*.erofs"))

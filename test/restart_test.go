@@ -135,11 +135,31 @@ func TestDataWithoutItsDatabaseIsRefusedUntouched(t *testing.T) {
 	s := startUnpooled(t, harness.Options{})
 	s.Create(t, nil)
 	s.Stop(t)
-	if err := os.Remove(filepath.Join(s.Data, "hutch.db")); err != nil {
-		t.Fatal(err)
+	for _, spoil := range []string{": > hutch.db", "rm hutch.db"} {
+		harness.Cmd{Args: []string{"sh", "-ec", spoil}, Dir: s.Data}.Run(t).OK(t)
+		result := s.CLI(t, "serve", "--listen", s.Listen)
+		if result.Code == 0 || !strings.Contains(result.Stderr, "hutch.db is missing") || len(savesOf(t, s)) != 1 {
+			t.Fatalf("after %s: %v\nsaves: %v", spoil, result, savesOf(t, s))
+		}
 	}
-	result := s.CLI(t, "serve", "--listen", s.Listen)
-	if result.Code == 0 || !strings.Contains(result.Stderr, "hutch.db is missing") || len(savesOf(t, s)) != 1 {
-		t.Fatalf("%v\nsaves: %v", result, savesOf(t, s))
+}
+
+func TestStopDuringARestartStillDrains(t *testing.T) {
+	t.Parallel()
+	dir := harness.Dir(t)
+	run := func(script string) {
+		t.Helper()
+		harness.Cmd{Args: []string{"sh", "-ec", script}, Dir: dir, Env: []string{"BIN=" + filepath.Dir(harness.Program("hutch"))}}.Run(t).OK(t)
+	}
+	run(`ln -s "$BIN"/hutch-* .; cp "$BIN/hutch" .; mkfifo gate`)
+	s := startUnpooled(t, harness.Options{Program: filepath.Join(dir, "hutch")})
+	s.Create(t, nil)
+
+	// The next program waits at the gate when it is first run.
+	run(`mv hutch real; printf '#!/bin/sh\ncd "%s"; [ ! -p gate ] || { cat gate; rm gate; }; exec ./real "$@"' "$PWD" > hutch; chmod +x hutch`)
+	s.Signal(t, syscall.SIGHUP)
+	run(fmt.Sprintf(`exec 3> gate; kill -TERM %d`, s.Pid()))
+	if code := s.Wait(t); code != 0 || len(savesOf(t, s)) != 1 {
+		t.Fatalf("the server exited with %d, leaving the saves %v", code, savesOf(t, s))
 	}
 }

@@ -16,6 +16,9 @@ import (
 // trialRun is set for a server that must only check its settings and exit.
 const trialRun = "_HUTCH_TRIAL"
 
+// stopPending passes on a signal to stop that came during a restart in place.
+const stopPending = "_HUTCH_STOP"
+
 // ownProgram returns the path that this program was started by. Links are not
 // resolved, so that an upgrade may replace the file or point a link elsewhere.
 func ownProgram() (string, error) {

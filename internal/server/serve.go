@@ -36,6 +36,10 @@ func Serve(ctx context.Context, settings Settings, log *slog.Logger) (err error)
 	stops, restarts := make(chan os.Signal, 2), make(chan os.Signal, 1)
 	signal.Notify(stops, syscall.SIGINT, syscall.SIGTERM)
 	signal.Notify(restarts, syscall.SIGHUP)
+	if os.Getenv(stopPending) != "" {
+		_ = os.Unsetenv(stopPending)
+		stops <- syscall.SIGTERM
+	}
 	// A log reader that has gone must not take the server with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
@@ -72,6 +76,9 @@ func Serve(ctx context.Context, settings Settings, log *slog.Logger) (err error)
 			signal.Ignore(syscall.SIGHUP)
 			if err := n.close(context.Background(), sandbox.LeaveRunning); err != nil {
 				log.Warn("while stopping", "error", err)
+			}
+			if len(stops) > 0 {
+				_ = os.Setenv(stopPending, "1")
 			}
 			return become(program, socket, settings.Listen)
 		case err = <-n.failed:
@@ -140,12 +147,13 @@ func start(ctx context.Context, settings *Settings, data datadir.Dir, ln net.Lis
 // checkDatabase refuses a directory that was copied without its database, since
 // every save in it would look like garbage.
 func checkDatabase(data datadir.Dir) error {
-	if _, err := os.Stat(data.Database()); !errors.Is(err, fs.ErrNotExist) {
+	info, err := os.Stat(data.Database())
+	if absent := errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0; !absent {
 		return nil
 	}
 	for _, dir := range []string{data.Saves(), data.Volumes()} {
 		if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-			return fmt.Errorf("%s is missing, yet %s holds data; restore the database from a backup, or move that folder away to start afresh", data.Database(), dir)
+			return fmt.Errorf("%s is missing or empty, yet %s holds data; restore the database from a backup, or move that folder away to start afresh", data.Database(), dir)
 		}
 	}
 	return nil

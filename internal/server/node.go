@@ -157,7 +157,7 @@ func (n *node) openVolumes(ctx context.Context) (err error) {
 		return err
 	}
 	n.volumes, err = volume.New(ctx, volume.Options{
-		Settings: n.settings.Volume, Data: n.data, Store: n.store, DiskReserve: n.settings.Sandbox.DiskReserve,
+		Settings: n.settings.Volume, Data: n.data, Store: n.store.Volumes(n.sealer), DiskReserve: n.settings.Sandbox.DiskReserve,
 		InUse: func(id string) bool { return n.sandboxes.UsesVolume(id) }, Audit: n.audit,
 	})
 	n.mounts = n.volumes

@@ -12,6 +12,7 @@ import (
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/secret"
 	"github.com/hutchbox/hutch/internal/store"
 	"github.com/hutchbox/hutch/internal/volume"
 )
@@ -47,7 +48,7 @@ func newRig(t *testing.T, flags ...string) *rig {
 	records := must(store.OpenMemory(t.Context()))
 	t.Cleanup(func() { check(t, records.Close()) })
 	r := &rig{}
-	r.opts = volume.Options{Data: must(datadir.Open(t.TempDir())), Store: records, InUse: func(string) bool { return r.inUse }}
+	r.opts = volume.Options{Data: must(datadir.Open(t.TempDir())), Store: records.Volumes(secret.NewSealer()), InUse: func(string) bool { return r.inUse }}
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	r.opts.Settings.Flags(set)
 	check(t, set.Parse(flags))

@@ -1,5 +1,5 @@
 -- +goose Up
--- The token is stored as it is, because reading a volume returns it.
+-- The token is sealed and not hashed, because reading a volume returns it.
 CREATE TABLE volumes (
     id         TEXT PRIMARY KEY,
     project    TEXT NOT NULL,

@@ -1,7 +1,9 @@
 package test
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"syscall"
@@ -54,4 +56,35 @@ func TestSandboxesOutliveAKilledKeeper(t *testing.T) {
 	b.Pause(t)
 	b.Connect(t)
 	b.Run(t, `kill $(cat ~/pid)`).OK(t)
+}
+
+func TestKillEndsASandboxWhoseKernelHangs(t *testing.T) {
+	t.Parallel()
+	s := startUnpooled(t, harness.Options{})
+	check := s.WatchLeaks(t)
+	box := s.Create(t, nil)
+	for _, process := range s.Processes() {
+		if strings.HasPrefix(process.Command, "hutch-gvisor kernel") {
+			if err := syscall.Kill(process.Pid, syscall.SIGSTOP); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	paused := make(chan harness.Reply, 1)
+	go func() {
+		reply, _ := s.Try(http.MethodPost, box.Path()+"/pause", nil)
+		paused <- reply
+	}()
+	harness.Eventually(t, func() error {
+		if len(savesOf(t, s)) == 0 {
+			return errors.New("the pause has not begun")
+		}
+		return nil
+	})
+	box.Kill(t)
+	(<-paused).Want(t, http.StatusNotFound)
+	if reason := statusOf(t, box).EndReason; reason != "killed" {
+		t.Errorf("ended by %q", reason)
+	}
+	check()
 }

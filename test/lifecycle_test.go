@@ -329,3 +329,33 @@ func hostMemory(t *testing.T) int64 {
 	}
 	return memory.Total
 }
+
+func TestWakingAndFilesOnlyFromTheCommandLine(t *testing.T) {
+	t.Parallel()
+	s := startUnpooled(t, harness.Options{Flags: []string{"--max-timeout", "4m"}})
+	create := func(args ...string) *harness.Sandbox {
+		t.Helper()
+		box := &harness.Sandbox{Server: s, ID: s.CLI(t, append([]string{"create", "--timeout", "3m"}, args...)...).OK(t)}
+		s.Call(t, http.MethodGet, box.Path(), nil).Want(t, http.StatusOK).Decode(t, box)
+		return box
+	}
+	box := create("--wake", "--on-timeout", "pause")
+	leaveMarks(t, box, "a")
+	whole, files := s.CLI(t, "snapshot", "create", box.ID).OK(t), s.CLI(t, "snapshot", "create", "--files-only", box.ID).OK(t)
+	s.CLI(t, "pause", box.ID).OK(t)
+	wantPrinted(t, s.CLI(t, "exec", box.ID, "pgrep", "-cf", "^holds-a"), "1")
+	if left := time.Until(statusOf(t, box).EndAt); left > 4*time.Minute {
+		t.Errorf("woken with %v to go, past --max-timeout", left)
+	}
+	s.CLI(t, "rollback", "--files-only", box.ID, whole).OK(t)
+	wantMarks(t, box, "a")
+	leaveMarks(t, box, "b")
+	s.CLI(t, "pause", box.ID).OK(t)
+	s.CLI(t, "resume", "--files-only", "--timeout", "3m", box.ID).OK(t)
+	wantMarks(t, box, "b")
+	wantMarks(t, create(files), "a")
+
+	idle := create(whole, "--files-only", "--pause-when-idle", "1s")
+	awaitState(t, idle, "paused")
+	wantMarks(t, idle, "a")
+}

@@ -111,3 +111,57 @@ func TestRootsDirectoryIsNeverUsedAsRoot(t *testing.T) {
 		t.Errorf("the guest read %v", result)
 	}
 }
+
+func TestMountsOutliveAKilledServerAndAMove(t *testing.T) {
+	asRootAndRootless(t, func(t *testing.T, user bool) {
+		work := harness.Dir(t)
+		harness.GiveToUser(t, work)
+		s := startUnpooled(t, harness.Options{User: user, Flags: []string{"--allow-mount", work + ":rw"}})
+		var volume struct{ VolumeID, Token string }
+		s.Call(t, http.MethodPost, "/volumes", harness.Object{"name": "kept"}).Want(t, http.StatusCreated).Decode(t, &volume)
+		id := s.CLI(t, "create", "--timeout", "10m", "--volume", "kept:/v", "--mount", work+":/h:rw").OK(t)
+		// One process holds a file open in each mount, and copies to them each line that it is sent.
+		s.CLI(t, "exec", "-d", id, "bash", "-c", `mkfifo /tmp/{in,out}; exec 3>/v/log 4>/h/log 5<>/tmp/in 6<>/tmp/out
+			while read -r line <&5; do echo $line >&3; echo $line >&4; echo >&6; done`).OK(t)
+		send := func(line string) {
+			t.Helper()
+			s.CLI(t, "exec", id, "bash", "-c", `until [ -p /tmp/out ]; do sleep 0.1; done; echo $0 > /tmp/in; read -t 60 < /tmp/out`, line).OK(t)
+		}
+		send("first")
+		s.Kill(t)
+		s.Start(t)
+		send("killed")
+		s.Call(t, http.MethodDelete, "/volumes/"+volume.VolumeID, nil).Want(t, http.StatusConflict)
+
+		s.Stop(t)
+		s.KillAll(t)
+		moved := filepath.Join(harness.Dir(t), "moved")
+		harness.Cmd{Args: []string{"sh", "-ec", `mkdir "$1"; chown --reference "$0" "$1"; cd "$0"; for part in *; do
+			if [ "$part" = images ]; then cp -al images "$1"; else cp -a "$part" "$1"; fi; done; rm -r "$0"/*`, s.Data, moved}}.Run(t).OK(t)
+		s.Data = moved
+		s.Start(t)
+		send("moved")
+
+		const want = "first\nkilled\nmoved\n"
+		inVolume := s.Call(t, http.MethodGet, "/volumecontent/"+volume.VolumeID+"/file?path=/log", nil, "Authorization", "Bearer "+volume.Token)
+		if onHost, _ := os.ReadFile(work + "/log"); string(onHost) != want || string(inVolume.Body) != want {
+			t.Errorf("the host has %q and the volume %v", onHost, inVolume)
+		}
+	})
+}
+
+func TestGuestCannotOutstayItsDeadlineByBeingUnsavable(t *testing.T) {
+	t.Parallel()
+	s := startUnpooled(t, harness.Options{})
+	s.Call(t, http.MethodPost, "/volumes", harness.Object{"name": "scratch"}).Want(t, http.StatusCreated)
+	box := s.Create(t, harness.Object{"autoPause": true, "volumeMounts": []harness.Object{{"name": "scratch", "path": "/v"}}})
+	leaveMarks(t, box, "a")
+	box.Run(t, `exec 3<>/v/big; truncate -s 200M /v/big; rm /v/big; sleep 9999 >/dev/null 2>&1 &`).OK(t)
+	s.Call(t, http.MethodPost, box.Path()+"/pause", nil).Want(t, http.StatusConflict, "save without memory")
+	wantMarks(t, box, "a holds-a")
+
+	expireSoon(t, box)
+	awaitState(t, box, "paused")
+	box.Connect(t)
+	wantMarks(t, box, "a")
+}

@@ -34,6 +34,9 @@ func (m *Manager) InUse(ctx context.Context) (InUse, error) {
 	// A need passes from a sandbox to its snapshot and on to a new sandbox, so
 	// the sandboxes are looked at both before and after the snapshots.
 	addSandboxes := func() {
+		for _, config := range m.starting.Range {
+			u.Images[config.(Config).Template.Root.Image] = true
+		}
 		m.mu.RLock()
 		defer m.mu.RUnlock()
 		for id, e := range m.entries {

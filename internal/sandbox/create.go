@@ -103,9 +103,9 @@ func (m *Manager) spawnAs(ctx context.Context, id, project string, config Config
 	if config.Mounts, shares, err = m.approveMounts(ctx, project, config.Mounts); err != nil {
 		return Sandbox{}, err
 	}
+	m.starting.Store(id, config)
+	defer m.starting.Delete(id)
 	if len(shares) > 0 {
-		m.mounting.Store(id, config.Mounts)
-		defer m.mounting.Delete(id)
 		// A volume may have been deleted before it was seen to be in use.
 		if _, _, err = m.approveMounts(ctx, project, config.Mounts); err != nil {
 			return Sandbox{}, err

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutchbox/hutch/internal/fault"
@@ -11,11 +12,38 @@ import (
 // tried again. It keeps running meanwhile.
 const pauseRetry = 15 * time.Second
 
+// memoryPatience is how long past the deadline those tries insist on its memory.
+const memoryPatience = 2 * time.Minute
+
+// killPatience is how long a kill waits for its turn before it stops the
+// machine under whoever has it, who may be waiting on a kernel that hangs.
+const killPatience = 5 * time.Second
+
 // Kill ends a running or paused sandbox and removes all that it had.
 func (m *Manager) Kill(ctx context.Context, project, id string) error {
-	return m.change(ctx, project, id, func(ctx context.Context, e *entry) error {
+	e, err := m.owned(project, id)
+	if err != nil {
+		return err
+	}
+	var forced atomic.Bool
+	waiting, served := context.WithCancel(ctx)
+	defer served()
+	m.background(func(context.Context) {
+		for sleep(waiting, killPatience); waiting.Err() == nil; sleep(waiting, killPatience) {
+			if r := m.runOf(e); r != nil {
+				forced.Store(true)
+				m.destroyMachine(r.machine)
+			}
+		}
+	})
+	err = m.inTurn(ctx, e, func(ctx context.Context, e *entry) error {
+		served()
 		return m.end(ctx, e, EndKilled)
 	})
+	if forced.Load() && fault.KindOf(err) == fault.NotFound {
+		return nil // the holder of the turn recorded the end
+	}
+	return err
 }
 
 func (m *Manager) end(ctx context.Context, e *entry, reason EndReason) error {
@@ -24,7 +52,8 @@ func (m *Manager) end(ctx context.Context, e *entry, reason EndReason) error {
 	s.State, s.EndReason, s.Deadline = Ended, reason, time.Now()
 	s.Machine, s.Save, s.Drained = "", Save{}, false
 	// What is kept for the record needs no credentials.
-	s.AccessToken, s.TrafficToken, s.Env = "", "", nil
+	s.AccessToken, s.TrafficToken, s.Env, s.Template.Env = "", "", nil, nil
+	s.Egress.Rules, s.Egress.Proxy = nil, nil
 	if err := m.commit(ctx, e, s, nil); err != nil {
 		// A full disk must not make a sandbox immortal, least of all the one
 		// that filled it. Removing it may make room for the record.
@@ -82,13 +111,28 @@ func (m *Manager) expire(ctx context.Context, e *entry) (err error) {
 		return nil
 	}
 	if s.Lifetime.PauseOnTimeout {
-		err = m.pause(ctx, e, s.Lifetime.PauseFilesOnly, "timeout")
+		err = m.pauseAtDeadline(ctx, e)
 	} else {
 		err = m.end(ctx, e, EndTimeout)
 	}
 	if err != nil && e.record.Load().ticking() {
 		m.opts.Log.Warn("could not stop a sandbox at its deadline; will try again", "sandbox", s.ID, "error", err)
 		m.expireIn(e, pauseRetry)
+	}
+	return err
+}
+
+// pauseAtDeadline settles for the files of a sandbox whose memory cannot be
+// saved. A guest can bring that about, and must not outstay its deadline by it.
+func (m *Manager) pauseAtDeadline(ctx context.Context, e *entry) error {
+	s := e.sandbox()
+	err := m.pause(ctx, e, s.Lifetime.PauseFilesOnly, "timeout")
+	if err == nil || s.Lifetime.PauseFilesOnly || m.runOf(e) == nil {
+		return err
+	}
+	if kind := fault.KindOf(err); kind == fault.Conflict || kind == fault.Internal && time.Since(s.Deadline) > memoryPatience {
+		m.opts.Log.Warn("could not save a sandbox's memory at its deadline; keeping its files", "sandbox", s.ID, "error", err)
+		return m.pause(ctx, e, true, "timeout")
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/guestclient"
 	"github.com/hutchbox/hutch/internal/ids"
@@ -18,6 +19,8 @@ import (
 const (
 	// answerTimeout bounds each wait for a guest, which may be hostile.
 	answerTimeout = 30 * time.Second
+	// freezeTimeout allows for a process that is waiting on a slow disk.
+	freezeTimeout = time.Minute
 	// readyTimeout bounds a template's start and ready commands.
 	readyTimeout = 11 * time.Minute
 	// machineTimeout bounds a start or a save, which may move many gigabytes.
@@ -56,9 +59,7 @@ func newInstance(machine Machine, memory int64) *instance {
 
 // plugIn puts a new link on the machine's wire. It refuses every outbound flow.
 func (in *instance) plugIn(ctx context.Context) error {
-	if old := in.link.Swap(nil); old != nil {
-		_ = old.Close()
-	}
+	in.dropLink()
 	wire, err := in.machine.Wire(ctx)
 	if err != nil {
 		return fmt.Errorf("getting the sandbox's wire: %w", err)
@@ -71,9 +72,24 @@ func (in *instance) plugIn(ctx context.Context) error {
 	return nil
 }
 
-// unplug ends all traffic and leaves the machine running.
+// reconnect plugs in a machine that has been running, and may have been left frozen.
+func (in *instance) reconnect(ctx context.Context, thaw bool) error {
+	if thaw {
+		if err := in.ask(ctx, answerTimeout, in.machine.Thaw); err != nil {
+			return fmt.Errorf("thawing the sandbox: %w", err)
+		}
+	}
+	return in.ask(ctx, answerTimeout, in.plugIn)
+}
+
+// unplug ends all traffic for good and leaves the machine running.
 func (in *instance) unplug() {
 	in.guest.Close()
+	in.dropLink()
+}
+
+// dropLink ends all traffic until the next plugIn.
+func (in *instance) dropLink() {
 	if l := in.link.Swap(nil); l != nil {
 		_ = l.Close()
 	}
@@ -101,6 +117,26 @@ func closed(c <-chan struct{}) bool {
 	default:
 		return false
 	}
+}
+
+// awaitStop gives a machine that has just failed a moment to be seen to have
+// stopped, and reports whether it has.
+func (in *instance) awaitStop() bool {
+	select {
+	case <-in.machine.Done():
+		return true
+	case <-time.After(2 * time.Second):
+		return false
+	}
+}
+
+// freeze stops the guest's processes. Even if it fails, they need a thaw.
+func (in *instance) freeze(ctx context.Context) error {
+	err := in.ask(ctx, freezeTimeout, in.machine.Freeze)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fault.New(fault.Busy, "the sandbox's kernel did not answer in %s; try again, or kill it", freezeTimeout).After(retryAfter)
+	}
+	return err
 }
 
 // ask makes one call to the guest, and gives up if the machine stops.

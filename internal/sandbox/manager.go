@@ -55,8 +55,8 @@ type Manager struct {
 	// work counts operations and background goroutines.
 	work sync.WaitGroup
 
-	// mounting holds the []Mount of each sandbox that is being made, by its id.
-	mounting sync.Map
+	// starting holds the Config of each sandbox that is being made, by its id.
+	starting sync.Map
 
 	mu sync.RWMutex
 	// entries holds the running and paused sandboxes.

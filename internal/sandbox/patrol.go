@@ -115,7 +115,11 @@ func (g *diskGuard) check(ctx context.Context) {
 }
 
 func (g *diskGuard) stall(ctx context.Context, e *entry, r *run) {
-	if r.stalled || r.machine.Freeze(ctx) != nil {
+	if r.stalled {
+		return
+	}
+	if r.freeze(ctx) != nil {
+		g.m.thaw(ctx, r)
 		return
 	}
 	r.stalled = true

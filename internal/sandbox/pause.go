@@ -31,6 +31,7 @@ func (m *Manager) pause(ctx context.Context, e *entry, filesOnly bool, why strin
 	if s.State == Running {
 		return m.suspend(ctx, e, s, Parts{Memory: !filesOnly, Files: true}, why)
 	}
+	s.PausedAt = s.Deadline // retention starts now, not at the drain
 	if filesOnly {
 		s.Save.Parts.Memory, s.Save.Build = false, ""
 	}
@@ -59,7 +60,11 @@ func (m *Manager) drain(ctx context.Context, e *entry) error { return m.drainFor
 func (m *Manager) drainFor(ctx context.Context, e *entry, why string) error {
 	s := e.sandbox()
 	s.Drained = true
-	return m.suspend(ctx, e, s, Parts{Memory: true, Files: true}, why)
+	err := m.suspend(ctx, e, s, Parts{Memory: true, Files: true}, why)
+	if e.record.Load().State == Ended {
+		return nil // it stopped by itself, so nothing is left running
+	}
+	return err
 }
 
 // suspend saves e's run and commits s as paused. The machine is given up only

@@ -39,8 +39,8 @@ func (m *Manager) UsesVolume(volumeID string) bool {
 	has := func(mounts []Mount) bool {
 		return slices.ContainsFunc(mounts, func(mount Mount) bool { return mount.VolumeID == volumeID })
 	}
-	for _, mounts := range m.mounting.Range {
-		if has(mounts.([]Mount)) {
+	for _, config := range m.starting.Range {
+		if has(config.(Config).Mounts) {
 			return true
 		}
 	}

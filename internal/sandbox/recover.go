@@ -74,8 +74,7 @@ func (m *Manager) readopt(ctx context.Context, s Sandbox, machine Machine) error
 	m.admission.remember(s.Limits.Memory)
 	m.opts.Quotas.Readmit(s.Project, s.ID, s.Limits)
 	in := newInstance(machine, s.Limits.Memory)
-	m.tidy("thaw sandbox "+s.ID, machine.Thaw(ctx))
-	plugErr := in.ask(ctx, answerTimeout, in.plugIn) // on error its watcher takes over
+	plugErr := in.reconnect(ctx, true) // on error its watcher takes over
 	r, err := m.attach(ctx, &s, in)
 	if err != nil {
 		m.opts.Log.Error("a sandbox's network policy cannot be enforced any more, so it reaches nothing", "sandbox", s.ID, "error", err)

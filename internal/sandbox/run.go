@@ -21,6 +21,8 @@ type run struct {
 	// stalled is set, in the entry's turn, while the machine is frozen to keep
 	// it from filling the host's disk.
 	stalled bool
+	// unlinked tells the run's watcher that its link was taken away.
+	unlinked chan struct{}
 	// over is closed when the run is detached.
 	over     chan struct{}
 	overOnce sync.Once
@@ -56,7 +58,7 @@ func (m *Manager) attach(ctx context.Context, s *Sandbox, in *instance) (*run, e
 }
 
 func newRun(in *instance, egress Egress) *run {
-	r := &run{instance: in, egress: egress, over: make(chan struct{})}
+	r := &run{instance: in, egress: egress, unlinked: make(chan struct{}, 1), over: make(chan struct{})}
 	r.handOverFlows()
 	return r
 }
@@ -143,6 +145,7 @@ func (m *Manager) watch(e *entry, r *run) {
 				return
 			case <-r.machine.Done():
 			case <-r.broken():
+			case <-r.unlinked:
 			}
 			err := e.with(ctx, func(ctx context.Context, e *entry) error { return m.mend(ctx, e, r) })
 			if err != nil {
@@ -167,13 +170,10 @@ func (m *Manager) mend(ctx context.Context, e *entry, r *run) error {
 	r.door.shut()
 	var err error
 	if !r.stopped() {
-		err = r.ask(ctx, answerTimeout, r.plugIn)
+		err = r.reconnect(ctx, !r.stalled)
 	}
-	if err != nil {
-		// A dying machine's wire goes a moment before it is known to have stopped.
-		_ = r.ask(ctx, time.Second, func(ctx context.Context) error { <-ctx.Done(); return nil })
-	}
-	if r.stopped() {
+	// A dying machine's wire goes a moment before it is known to have stopped.
+	if r.stopped() || err != nil && r.awaitStop() {
 		return m.end(ctx, e, r.machine.Exit())
 	}
 	if err != nil {
@@ -188,6 +188,9 @@ func (m *Manager) mend(ctx context.Context, e *entry, r *run) error {
 // reclaim tells a guest that kept running about its new link. One that does not
 // answer is left running, since it may only be busy.
 func (m *Manager) reclaim(ctx context.Context, e *entry, r *run) {
+	if r.stalled {
+		return // it can neither answer nor take requests
+	}
 	s := e.sandbox()
 	if err := m.claim(ctx, &s, r); err != nil {
 		m.opts.Log.Warn("a sandbox did not answer on its new link", "sandbox", s.ID, "error", err)

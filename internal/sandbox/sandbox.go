@@ -51,7 +51,7 @@ type Sandbox struct {
 	// Deadline is when a running or drained sandbox times out. Otherwise it is
 	// when the sandbox was paused or ended.
 	Deadline time.Time `json:"deadline"`
-	// PausedAt is when a paused sandbox stopped running.
+	// PausedAt is when a sandbox was last paused or drained.
 	PausedAt time.Time `json:"pausedAt,omitzero"`
 	// Drained marks a sandbox that the server paused on its own account.
 	// It keeps its deadline and wakes when next used.

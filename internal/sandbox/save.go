@@ -14,8 +14,8 @@ import (
 // draft is a save being taken from a machine.
 type draft struct {
 	*saves.Draft
-	machine Machine
-	save    Save
+	source *instance
+	save   Save
 }
 
 // beginSave makes sure that there is room for parts of in, without disturbing it.
@@ -37,7 +37,7 @@ func (m *Manager) beginSave(ctx context.Context, store *saves.Store, id string, 
 	if err != nil {
 		return nil, err
 	}
-	return &draft{Draft: d, machine: in.machine, save: save}, nil
+	return &draft{Draft: d, source: in, save: save}, nil
 }
 
 // draftOf begins a save of a running sandbox.
@@ -49,10 +49,10 @@ func (m *Manager) draftOf(ctx context.Context, r *run, parts Parts) (*draft, err
 func (d *draft) fill(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), machineTimeout)
 	defer cancel()
-	if err := d.machine.Freeze(ctx); err != nil {
+	if err := d.source.freeze(ctx); err != nil {
 		return fmt.Errorf("freezing the sandbox: %w", err)
 	}
-	if err := d.machine.Save(ctx, d.Dir, d.save.Parts); err != nil {
+	if err := d.source.machine.Save(ctx, d.Dir, d.save.Parts); err != nil {
 		return d.Explain(fmt.Errorf("saving the sandbox: %w", err))
 	}
 	return nil
@@ -65,12 +65,23 @@ func (d *draft) seal(ctx context.Context) (Save, error) {
 	return d.save, err
 }
 
-// thaw lets a run that was frozen go on.
+// thaw lets a run that was frozen go on. If it cannot, the run loses its link,
+// and its watcher keeps trying.
 func (m *Manager) thaw(ctx context.Context, r *run) {
-	if !r.stalled && !r.stopped() {
-		m.tidy("thaw machine "+r.machine.ID(), r.machine.Thaw(ctx))
-		r.door.open()
+	if r.stalled || r.stopped() {
+		return
 	}
+	if err := r.ask(ctx, answerTimeout, r.machine.Thaw); err != nil {
+		m.tidy("thaw machine "+r.machine.ID(), err)
+		r.door.shut()
+		r.dropLink()
+		select {
+		case r.unlinked <- struct{}{}:
+		default:
+		}
+		return
+	}
+	r.door.open()
 }
 
 // copyOut saves a sandbox and lets it go on. The caller closes the draft.
@@ -90,7 +101,10 @@ func (m *Manager) copyOut(ctx context.Context, e *entry, parts Parts) (*draft, e
 // unlessStopped returns err, unless it came of r's machine stopping, which ends
 // the sandbox.
 func (m *Manager) unlessStopped(ctx context.Context, e *entry, r *run, err error) error {
-	if err == nil || !r.stopped() {
+	if err == nil {
+		return nil
+	}
+	if stopped := r.stopped() || fault.KindOf(err) == fault.Internal && r.awaitStop(); !stopped {
 		return err
 	}
 	return errors.Join(notFound(e.sandbox().ID), m.end(ctx, e, r.machine.Exit()))

@@ -192,13 +192,13 @@ func (m *Manager) Rollback(ctx context.Context, project, id string, req Rollback
 		s.Template = snapshot.Template
 		var timeout time.Duration
 		if !s.ticking() {
-			timeout = max(s.Lifetime.Timeout, minWakeTimeout)
+			timeout = m.wakeTimeout(&s)
 		}
 		// Two machines must never act as one sandbox.
 		old := m.runOf(e)
 		if old != nil {
 			old.door.shut()
-			err = old.machine.Freeze(ctx)
+			err = old.freeze(ctx)
 		}
 		if err == nil {
 			s, err = m.revive(ctx, e, s, timeout, restoration{

@@ -177,12 +177,20 @@ func (m *Manager) Enter(ctx context.Context, id string) (*Visit, error) {
 }
 
 func (m *Manager) wakeForTraffic(ctx context.Context, e *entry) error {
-	s := e.sandbox()
-	if s.State == Paused && !s.Drained && s.Lifetime.WakeOnTraffic && s.Save.Parts.Memory {
-		_, err := m.resume(ctx, e, ConnectRequest{Timeout: max(s.Lifetime.Timeout, minWakeTimeout)})
+	if err := m.rouse(ctx, e); err != nil {
 		return err
 	}
-	return m.rouse(ctx, e)
+	s := e.sandbox()
+	if s.State == Paused && s.Lifetime.WakeOnTraffic && s.Save.Parts.Memory {
+		_, err := m.resume(ctx, e, ConnectRequest{Timeout: m.wakeTimeout(&s)})
+		return err
+	}
+	return nil
+}
+
+// wakeTimeout is the time that a paused sandbox gets when nobody names one.
+func (m *Manager) wakeTimeout(s *Sandbox) time.Duration {
+	return min(max(s.Lifetime.Timeout, minWakeTimeout), m.opts.Settings.MaxTimeout)
 }
 
 // whyShut explains a running sandbox that takes no requests.
@@ -190,5 +198,5 @@ func (m *Manager) whyShut(e *entry) error {
 	if r := m.runOf(e); r != nil && r.stalled {
 		return errStalled
 	}
-	return fault.New(fault.Busy, "the sandbox's network is being restored; try again").After(time.Second)
+	return fault.New(fault.Busy, "the sandbox is being reconnected; try again").After(time.Second)
 }

@@ -8,8 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hutchbox/hutch/test/harness"
 )
@@ -38,6 +40,7 @@ func TestGateway(t *testing.T) {
 	t.Run("InjectedSecretsNeverEnterTheGuestOrItsSnapshots", g.secrets)
 	t.Run("TheStockSDKSetsAndTightensPolicy", g.stockSDK)
 	t.Run("PolicyAndBudgetsOutlastAPauseAndACrash", g.restart)
+	t.Run("NothingLeavesWhileTheServerIsDown", g.serverDown)
 	if got := world.requests("denied.test"); len(got) != 0 {
 		t.Errorf("the denied host got %q", got)
 	}
@@ -191,4 +194,40 @@ func (g gatewayTest) restart(t *testing.T) {
 		t.Errorf("past the budget, the guest read %q", got)
 	}
 	g.wantRequests(t, "/hello/budget", "HTTP/2.0 web.test/hello/budget/1", "HTTP/2.0 web.test/hello/budget/2")
+}
+
+func (g gatewayTest) serverDown(t *testing.T) {
+	box := g.Create(t, nil)
+	// Each request names the time at which the guest began it.
+	box.Run(t, `for i in {1..2000}; do now=$(date +%s%3N); echo $now >> tries
+		curl -s -m 0.5 http://`+g.world.host.Addr.String()+`/hello/down/$now; sleep 0.1; done >/dev/null 2>&1 &`).OK(t)
+	awaitMore := func(than int) {
+		t.Helper()
+		harness.Eventually(t, func() error {
+			if len(g.world.requests("/hello/down/")) <= than {
+				return fmt.Errorf("the mock has had only %d requests", than)
+			}
+			return nil
+		})
+	}
+	awaitMore(0)
+	g.Kill(t)
+	from := time.Now()
+	time.Sleep(2 * time.Second)
+	until, arrived := time.Now(), g.world.requests("/hello/down/")
+	g.Start(t)
+	awaitMore(len(arrived))
+
+	tries := 0
+	for try := range strings.FieldsSeq(box.ReadFile(t, "tries")) {
+		if at, _ := strconv.ParseInt(try, 10, 64); at > from.UnixMilli() && at < until.UnixMilli() {
+			tries++
+			if slices.ContainsFunc(arrived, func(request string) bool { return strings.HasSuffix(request, try) }) {
+				t.Errorf("the request of %s arrived while the server was down", try)
+			}
+		}
+	}
+	if tries == 0 {
+		t.Error("the guest tried nothing while the server was down")
+	}
 }

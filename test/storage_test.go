@@ -164,3 +164,28 @@ func TestPausedRetentionEndsASandboxAndSaysSo(t *testing.T) {
 		t.Fatalf("%+v, leaving %v", status, savesOf(t, s))
 	}
 }
+
+func TestChangedHostTemplateCostsOnlyTheMemory(t *testing.T) {
+	s := startUnpooled(t, harness.Options{Flags: []string{"--allow-host-template"}})
+	box := s.Create(t, harness.Object{"templateID": "host"})
+	leaveMarks(t, box, "a")
+	box.Pause(t)
+
+	// Installing a library rewrites this file. Only the tests' mount namespace sees the copy.
+	const witness = "/etc/ld.so.cache"
+	newer := filepath.Join(harness.Dir(t), "newer")
+	harness.Cmd{Args: []string{"cp", witness, newer}}.Run(t).OK(t)
+	if err := syscall.Mount(newer, witness, "", syscall.MS_BIND, ""); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = syscall.Unmount(witness, syscall.MNT_DETACH) })
+
+	connect := "/v2" + box.Path() + "/connect"
+	s.Call(t, http.MethodPost, connect, nil).Want(t, http.StatusConflict, "has changed", "files are intact")
+	s.Call(t, http.MethodPost, connect, harness.Object{"memory": false}).Want(t, http.StatusCreated)
+	wantMarks(t, box, "a")
+	leaveMarks(t, box, "b")
+	box.Pause(t)
+	box.Connect(t)
+	wantMarks(t, box, "b holds-b")
+}

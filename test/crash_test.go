@@ -1,15 +1,13 @@
 package test
 
 import (
-	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -18,18 +16,16 @@ import (
 	"github.com/hutchbox/hutch/test/harness"
 )
 
+var (
+	crashKills = flag.Uint64("crash-kills", 12, "how many times the crash test kills the server")
+	crashSeed  = flag.Uint64("crash-seed", 1, "the seed of the crash test's calls")
+)
+
 // TestNothingAcknowledgedIsLostWhenTheServerIsKilled has a few clients make
 // random calls, kills the server at a random moment, and checks what the next
-// server has against a model. HUTCH_CRASH_KILLS and HUTCH_CRASH_SEED change the run.
+// server has against a model.
 func TestNothingAcknowledgedIsLostWhenTheServerIsKilled(t *testing.T) {
-	setting := func(name, fallback string) uint64 {
-		n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fallback), 10, 64)
-		if err != nil {
-			t.Fatalf("%s: %v", name, err)
-		}
-		return n
-	}
-	kills, seed := setting("HUTCH_CRASH_KILLS", "12"), setting("HUTCH_CRASH_SEED", "1")
+	kills, seed := *crashKills, *crashSeed
 	s := harness.Start(t, harness.Options{Flags: []string{"--pool", "1"}})
 	check := s.WatchLeaks(t)
 	clients := make([]*crashClient, 3)

@@ -108,7 +108,7 @@ func (f found) workdir() string {
 	if !f.run {
 		return ""
 	}
-	return f.Inspection.Sandbox.Metadata[workdirLabel]
+	return f.Sandbox.Metadata[workdirLabel]
 }
 
 // findLive is find for a sandbox that must not have ended.

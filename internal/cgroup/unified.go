@@ -26,7 +26,9 @@ const (
 	keeperLeaf = "keeper"
 )
 
-const scopeWait = 5 * time.Second
+// scopeWait is D-Bus's own patience. Giving up leaves a keeper without limits
+// for as long as it lives, so it must outlast a busy host.
+const scopeWait = 25 * time.Second
 
 // withoutLeaf returns the cgroup that the server was in before it moved itself.
 func withoutLeaf(dir string) string {

@@ -101,7 +101,7 @@ func (k *keeper) launch() (launched bool, err error) {
 		cmd.Stderr, cmd.ExtraFiles = files[syscall.Stderr], files[protocol.ListenerFD:]
 		if err = cmd.Start(); err == nil {
 			tree := cgroup.Delegate(r.ctx, cmd.Process.Pid, r.account.uid, r.account.gid)
-			r.unenforced.Store(&tree.Unenforced)
+			r.settleUnenforced(tree.Unenforced)
 			k.reaped = make(chan struct{})
 			go func(reaped chan struct{}) {
 				_ = cmd.Wait()

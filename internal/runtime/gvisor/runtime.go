@@ -100,6 +100,17 @@ func (r *Runtime) Unenforced() []string {
 	return *r.unenforced.Load()
 }
 
+// settleUnenforced replaces what Unenforced predicted with what a keeper really
+// lacks, and logs what is news.
+func (r *Runtime) settleUnenforced(gaps []string) {
+	predicted := r.unenforced.Swap(&gaps)
+	for _, gap := range gaps {
+		if predicted != nil && !slices.Contains(*predicted, gap) {
+			r.log.Warn(gap)
+		}
+	}
+}
+
 func (r *Runtime) keeper(build string) *keeper {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -217,8 +217,124 @@ paths:
     parameters: &templateID [{name: templateID, in: path, required: true, schema: {type: string}}]
     delete:
       operationId: deleteTemplate
-      summary: Delete a snapshot
+      summary: Delete a template or a snapshot, or one tag of it
       x-role: use
+      responses: *done
+
+  # Templates
+
+  /v3/templates:
+    post:
+      operationId: requestBuild
+      summary: Reserve a build of a template, which then waits for its uploads and its steps
+      x-role: use
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewBuild"}}}}
+      responses:
+        "202": {description: The reserved build, content: {application/json: {schema: {$ref: "#/components/schemas/ReservedBuild"}}}}
+        default: *error
+  /templates/{templateID}/files/{hash}:
+    parameters:
+      - &templatePath {name: templateID, in: path, required: true, schema: {type: string}}
+      - {name: hash, in: path, required: true, description: "The client's name for the files of a COPY step", schema: {type: string, pattern: "^[0-9a-f]{64}$"}}
+    get:
+      operationId: offerUpload
+      summary: Learn whether the project has uploaded these files, and where to put them
+      x-role: use
+      responses:
+        "201": {description: The offer, content: {application/json: {schema: {$ref: "#/components/schemas/UploadOffer"}}}}
+        default: *error
+  /hutch/v1/uploads/{token}:
+    parameters: [{name: token, in: path, required: true, schema: {type: string}}]
+    put:
+      operationId: upload
+      summary: Store a tar archive, plain or gzipped; this is the URL of an offer, good for an hour
+      security: []
+      requestBody: {required: true, content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses: {"200": {description: Stored}, default: *error}
+  /v2/templates/{templateID}/builds/{buildID}:
+    parameters: &buildID [*templatePath, {name: buildID, in: path, required: true, schema: {type: string}}]
+    post:
+      operationId: startBuild
+      summary: Start a reserved build
+      x-role: use
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/BuildSteps"}}}}
+      responses: &started {"202": {description: Started}, default: *error}
+  /hutch/v1/templates/{templateID}/builds/{buildID}:
+    parameters: *buildID
+    post:
+      operationId: startDockerfileBuild
+      summary: Start a reserved build whose stages and steps mean what they do in a Dockerfile
+      x-role: use
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/DockerfileBuild"}}}}
+      responses: *started
+    delete:
+      operationId: cancelBuild
+      summary: Fail a build, unless it has ended
+      x-role: use
+      responses: *done
+  /templates/{templateID}/builds/{buildID}/status:
+    parameters: *buildID
+    get:
+      operationId: getBuildStatus
+      summary: A build's state and the next part of its log
+      x-role: read
+      parameters:
+        - {name: logsOffset, in: query, description: How many entries to pass over, schema: {type: integer, minimum: 0}, x-go-type-skip-optional-pointer: false}
+        - $ref: "#/components/parameters/limitParam"
+      responses:
+        "200": {description: The status, content: {application/json: {schema: {$ref: "#/components/schemas/BuildStatus"}}}}
+        default: *error
+  /templates:
+    get:
+      operationId: listBuiltTemplates
+      summary: List the templates that the project has built
+      x-role: read
+      parameters: [{name: teamID, in: query, description: "Has no effect, since the key decides the project", schema: {type: string}, x-go-type-skip-optional-pointer: false}]
+      responses:
+        "200": {description: Not paged, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/BuiltTemplate"}}}}}
+        default: *error
+  /v2/templates/{templateID}:
+    parameters: *templateID
+    patch:
+      operationId: updateTemplate
+      summary: Confirm that a template is private; none can be made public
+      x-role: use
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TemplateUpdate"}}}}
+      responses:
+        "200": {description: Its names, content: {application/json: {schema: {$ref: "#/components/schemas/TemplateNames"}}}}
+        default: *error
+  /templates/aliases/{templateID}:
+    parameters: *templateID
+    get:
+      operationId: findTemplate
+      summary: Find a built-in, a template or a snapshot by name
+      x-role: read
+      responses:
+        "200": {description: Its id, content: {application/json: {schema: {$ref: "#/components/schemas/TemplateAlias"}}}}
+        default: *error
+  /templates/{templateID}/tags:
+    parameters: *templateID
+    get:
+      operationId: listTags
+      summary: List a template's tags
+      x-role: read
+      responses:
+        "200": {description: Not paged, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/TemplateTag"}}}}}
+        default: *error
+  /templates/tags:
+    post:
+      operationId: addTags
+      summary: Give a build more tags
+      x-role: use
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewTags"}}}}
+      responses:
+        "201": {description: The build and those tags, content: {application/json: {schema: {$ref: "#/components/schemas/AddedTags"}}}}
+        default: *error
+    delete:
+      operationId: removeTags
+      summary: Remove tags other than `default`
+      x-role: use
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/OldTags"}}}}
       responses: *done
 
   # Secrets
@@ -793,6 +909,143 @@ components:
         reason: {type: string, description: Why it is not ready}
         sizeBytes: *int64
         builtAt: *time
+        origin: {type: array, items: {$ref: "#/components/schemas/OriginStep"}, description: What a project's template was built from}
+    OriginStep:
+      type: object
+      required: [instruction]
+      properties:
+        instruction: {type: string}
+        digest: {type: string, description: "That of the base, or of the files that the instruction changed"}
+    NewBuild:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string, description: "`NAME` or `NAME:TAG`"}
+        alias: {type: string, description: An older word for name}
+        tags: *list
+        cpuCount: {type: integer}
+        memoryMB: *int64
+        minFreeDiskMb: *int64
+    ReservedBuild:
+      type: object
+      required: [templateID, buildID, names, aliases, tags, public]
+      properties: {templateID: {type: string}, buildID: {type: string, description: A UUID}, names: *list, aliases: *list, tags: *list, public: {type: boolean}}
+    UploadOffer:
+      type: object
+      required: [present, url]
+      properties: {present: {type: boolean}, url: {type: string, description: Takes a PUT with no key}}
+    BuildSteps:
+      type: object
+      properties:
+        fromImage: {type: string}
+        fromTemplate: {type: string}
+        fromImageRegistry: {$ref: "#/components/schemas/BuildLogin"}
+        steps: &steps {type: array, items: {$ref: "#/components/schemas/BuildStep"}}
+        startCmd: {type: string, description: Is running in every new sandbox}
+        readyCmd: {type: string, description: "Is tried until it succeeds, and then memory is saved; by default a wait of 20 s"}
+        force: {type: boolean, description: Leave the cache aside}
+    BuildLogin:
+      type: object
+      properties:
+        type: {type: string, description: "`registry`, `gcp` or `aws`"}
+        username: {type: string}
+        password: {type: string}
+        serviceAccountJson: {type: string}
+        awsAccessKeyId: {type: string}
+        awsSecretAccessKey: {type: string}
+        awsRegion: {type: string}
+    BuildStep:
+      type: object
+      required: [type]
+      additionalProperties: true
+      properties:
+        type: {type: string, description: "`RUN`, `COPY`, `ENV`, `WORKDIR` or `USER`; from a Dockerfile also `ARG`, and `EXEC` for a program and its arguments"}
+        args: *list
+        filesHash: {type: string, description: The upload that a COPY takes its files from}
+        fromStage: {type: integer, description: "Or the earlier stage, counted from 1"}
+        force: {type: boolean, description: Leave the cache aside from this step on}
+        text: {type: string, description: How the step is shown}
+    DockerfileBuild:
+      type: object
+      required: [stages]
+      properties:
+        stages: {type: array, items: {$ref: "#/components/schemas/BuildStage"}, description: The last becomes the template}
+        backtickEscapes: {type: boolean, description: The Dockerfile's escape character is the backtick}
+        startCmd: {type: string}
+        readyCmd: {type: string}
+        force: {type: boolean}
+    BuildStage:
+      type: object
+      properties:
+        from: {type: string, description: "A template, an image or `scratch`"}
+        fromStage: {type: integer, description: "Or an earlier stage, counted from 1"}
+        login: {$ref: "#/components/schemas/BuildLogin"}
+        steps: *steps
+    BuildStatus:
+      type: object
+      required: [templateID, buildID, status, logs, logEntries]
+      properties:
+        templateID: {type: string}
+        buildID: {type: string}
+        status: {type: string, description: "`waiting`, `building`, `ready` or `error`"}
+        logs: *list
+        logEntries: {type: array, items: {$ref: "#/components/schemas/BuildLogEntry"}}
+        reason: {$ref: "#/components/schemas/BuildFailure"}
+    BuildLogEntry:
+      type: object
+      required: [timestamp, level, message]
+      properties: {timestamp: *time, level: {type: string}, message: {type: string}, step: {type: string}}
+    BuildFailure:
+      type: object
+      required: [message]
+      properties: {message: {type: string}, step: {type: string, description: "`base`, `finalize` or a step's number"}}
+    BuiltTemplate:
+      type: object
+      required: [templateID, buildID, buildStatus, names, aliases, public, cpuCount, memoryMB, diskSizeMB, envdVersion, createdAt, updatedAt, createdBy, lastSpawnedAt, spawnCount, buildCount]
+      properties:
+        templateID: {type: string}
+        buildID: {type: string}
+        buildStatus: {type: string}
+        names: *list
+        aliases: *list
+        public: {type: boolean}
+        cpuCount: {type: integer}
+        memoryMB: *int64
+        diskSizeMB: *int64
+        envdVersion: {type: string}
+        createdAt: *time
+        updatedAt: *time
+        createdBy: &unrecorded {type: string, nullable: true, description: "Not recorded, and always null", x-go-type-skip-optional-pointer: false}
+        lastSpawnedAt: *unrecorded
+        spawnCount: {type: integer, description: "Not recorded, and always 0"}
+        buildCount: {type: integer}
+    TemplateUpdate:
+      type: object
+      properties: {public: {type: boolean}}
+    TemplateNames:
+      type: object
+      required: [names]
+      properties: {names: *list}
+    TemplateAlias:
+      type: object
+      required: [templateID, public]
+      properties: {templateID: {type: string}, public: {type: boolean, description: True for a built-in}}
+    TemplateTag:
+      type: object
+      required: [tag, buildID, createdAt]
+      properties: {tag: {type: string}, buildID: {type: string}, createdAt: *time}
+    NewTags:
+      type: object
+      required: [target, tags]
+      properties: {target: {type: string, description: "`NAME:TAG`"}, tags: *list}
+    AddedTags:
+      type: object
+      required: [buildID, tags]
+      properties: {buildID: {type: string}, tags: *list}
+    OldTags:
+      type: object
+      required: [name, tags]
+      properties: {name: {type: string}, tags: *list}
     PullProgress:
       type: object
       properties: {message: {type: string}, percent: {type: integer}, done: {type: boolean}, error: {type: string}}

@@ -19,6 +19,7 @@ import (
 	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/auth"
+	"github.com/hutchbox/hutch/internal/build"
 	"github.com/hutchbox/hutch/internal/egress"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/quota"
@@ -32,6 +33,7 @@ import (
 type Options struct {
 	Sandboxes *sandbox.Manager
 	Templates *template.Catalog
+	Builds    *build.Service
 	Gateway   *egress.Gateway
 	Keys      *auth.Registry
 	Secrets   *secret.Vault
@@ -45,7 +47,9 @@ type Options struct {
 	Sealer   *secret.Sealer
 	// Domain is what the SDKs put after "<port>-<id>." to reach a sandbox.
 	Domain string
-	Log    *slog.Logger
+	// PublicURL is the operator's setting, which may be empty.
+	PublicURL string
+	Log       *slog.Logger
 
 	// Volumes also serves their contents, which have tokens of their own.
 	Volumes *volume.Service
@@ -68,19 +72,29 @@ func New(o Options) http.Handler {
 	o.Log = cmp.Or(o.Log, slog.Default())
 	s := &server{Options: o}
 	mux := http.NewServeMux()
+	// A ServeMux refuses these paths beside those that have a template's id in
+	// the same place, so they have one of their own.
+	worded := http.NewServeMux()
+	muxFor := func(path string) *http.ServeMux {
+		if path == tagsPath || strings.HasPrefix(path, aliasesPath) {
+			return worded
+		}
+		return mux
+	}
 	methods := map[string][]string{}
 	for _, rt := range s.routes() {
-		mux.Handle(rt.method+" "+rt.path, s.serve(rt))
+		muxFor(rt.path).Handle(rt.method+" "+rt.path, s.serve(rt))
 		methods[rt.path] = append(methods[rt.path], rt.method)
 	}
 	for path, allowed := range methods {
-		mux.Handle(path, s.serve(route{need: anyone, handle: wrongMethod(allowed)}))
+		muxFor(path).Handle(path, s.serve(route{need: anyone, handle: wrongMethod(allowed)}))
 	}
 	if o.Volumes != nil {
 		mux.Handle(volume.ContentPrefix, o.Volumes)
 	}
 	mux.Handle("/", s.serve(route{need: anyone, handle: noRoute}))
-	return mux
+	worded.Handle("/", mux)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { muxFor(r.URL.Path).ServeHTTP(w, r) })
 }
 
 func (s *server) serve(rt route) http.HandlerFunc {

@@ -92,7 +92,8 @@ func (s *server) requireEmpty(c *call, project string) error {
 	if s.Volumes != nil {
 		volumes, volumeErr = s.Volumes.List(c.ctx, project)
 	}
-	if err := cmp.Or(boxErr, snapshotErr, secretErr, volumeErr); err != nil {
+	templates, templateErr := s.Templates.AllOwned(project)
+	if err := cmp.Or(templateErr, boxErr, snapshotErr, secretErr, volumeErr); err != nil {
 		return err
 	}
 	var left string
@@ -101,6 +102,8 @@ func (s *server) requireEmpty(c *call, project string) error {
 		left = "sandboxes"
 	case len(snapshots) > 0:
 		left = "snapshots"
+	case len(templates) > 0:
+		left = "templates"
 	case len(volumes) > 0:
 		left = "volumes"
 	case len(secrets) > 0:

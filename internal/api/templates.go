@@ -5,29 +5,18 @@ import (
 	"errors"
 
 	"github.com/hutchbox/hutch/internal/apiv1"
-	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/template"
 )
 
-func (s *server) deleteTemplate(c *call) (reply, error) {
-	ref := c.r.PathValue("templateID")
-	err := s.Sandboxes.DeleteSnapshot(c.ctx, c.key.Project, ref)
-	if fault.KindOf(err) == fault.NotFound {
-		if builtIn, _ := s.Templates.Exists(c.ctx, c.key.Project, ref); builtIn {
-			err = invalid("template %q is built in and cannot be deleted", ref)
-		}
-	}
-	return noContent, err
-}
-
-func (s *server) listTemplates(*call) (reply, error) {
-	return success(convert(s.Templates.List(), func(t template.Info) apiv1.Template {
+func (s *server) listTemplates(c *call) (reply, error) {
+	owned, err := s.Templates.AllOwned(c.key.Project)
+	return success(append(convert(s.Templates.List(), func(t template.Info) apiv1.Template {
 		described := apiv1.Template{Name: t.Name, Status: string(t.State), Reason: t.Error, SizeBytes: t.Size, BuiltAt: t.BuiltAt.UTC()}
 		if t.Progress != nil {
 			described.Reason = t.Progress.Step
 		}
 		return described
-	})), nil
+	}), DescribeOwned(owned)...)), err
 }
 
 // pullTemplate leaves the build going if the caller hangs up.

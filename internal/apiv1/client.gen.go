@@ -243,10 +243,36 @@ type ClientInterface interface {
 	// Corresponds with GET /hutch/v1/templates (the `ListTemplates` operationId).
 	ListTemplates(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// CancelBuild Fail a build, unless it has ended
+	//
+	// Corresponds with DELETE /hutch/v1/templates/{templateID}/builds/{buildID} (the `CancelBuild` operationId).
+	CancelBuild(ctx context.Context, templateID string, buildID string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// StartDockerfileBuildWithBody Start a reserved build whose stages and steps mean what they do in a Dockerfile
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+	StartDockerfileBuildWithBody(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// StartDockerfileBuild Start a reserved build whose stages and steps mean what they do in a Dockerfile
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+	StartDockerfileBuild(ctx context.Context, templateID string, buildID string, body StartDockerfileBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// PullTemplate Prepare a template ahead of its first use
 	//
 	// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
 	PullTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// UploadWithBody Store a tar archive, plain or gzipped; this is the URL of an offer, good for an hour
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /hutch/v1/uploads/{token} (the `Upload` operationId).
+	UploadWithBody(ctx context.Context, token string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// GetUsage Export each stretch of time for which a sandbox ran, cut to the period
 	//
@@ -457,10 +483,63 @@ type ClientInterface interface {
 	// Corresponds with GET /snapshots (the `ListSnapshots` operationId).
 	ListSnapshots(ctx context.Context, params *ListSnapshotsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// DeleteTemplate Delete a snapshot
+	// ListBuiltTemplates List the templates that the project has built
+	//
+	// Corresponds with GET /templates (the `ListBuiltTemplates` operationId).
+	ListBuiltTemplates(ctx context.Context, params *ListBuiltTemplatesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// FindTemplate Find a built-in, a template or a snapshot by name
+	//
+	// Corresponds with GET /templates/aliases/{templateID} (the `FindTemplate` operationId).
+	FindTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RemoveTagsWithBody Remove tags other than `default`
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+	RemoveTagsWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RemoveTags Remove tags other than `default`
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+	RemoveTags(ctx context.Context, body RemoveTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AddTagsWithBody Give a build more tags
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /templates/tags (the `AddTags` operationId).
+	AddTagsWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AddTags Give a build more tags
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /templates/tags (the `AddTags` operationId).
+	AddTags(ctx context.Context, body AddTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DeleteTemplate Delete a template or a snapshot, or one tag of it
 	//
 	// Corresponds with DELETE /templates/{templateID} (the `DeleteTemplate` operationId).
 	DeleteTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetBuildStatus A build's state and the next part of its log
+	//
+	// Corresponds with GET /templates/{templateID}/builds/{buildID}/status (the `GetBuildStatus` operationId).
+	GetBuildStatus(ctx context.Context, templateID string, buildID string, params *GetBuildStatusParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// OfferUpload Learn whether the project has uploaded these files, and where to put them
+	//
+	// Corresponds with GET /templates/{templateID}/files/{hash} (the `OfferUpload` operationId).
+	OfferUpload(ctx context.Context, templateID string, hash string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ListTags List a template's tags
+	//
+	// Corresponds with GET /templates/{templateID}/tags (the `ListTags` operationId).
+	ListTags(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListSandboxes List running and paused sandboxes, newest first
 	//
@@ -499,6 +578,48 @@ type ClientInterface interface {
 	//
 	// Corresponds with GET /v2/sandboxes/{sandboxID}/logs (the `GetSandboxLogs` operationId).
 	GetSandboxLogs(ctx context.Context, sandboxID SandboxIDParam, params *GetSandboxLogsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// UpdateTemplateWithBody Confirm that a template is private; none can be made public
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+	UpdateTemplateWithBody(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// UpdateTemplate Confirm that a template is private; none can be made public
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+	UpdateTemplate(ctx context.Context, templateID string, body UpdateTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// StartBuildWithBody Start a reserved build
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+	StartBuildWithBody(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// StartBuild Start a reserved build
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+	StartBuild(ctx context.Context, templateID string, buildID string, body StartBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RequestBuildWithBody Reserve a build of a template, which then waits for its uploads and its steps
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+	RequestBuildWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RequestBuild Reserve a build of a template, which then waits for its uploads and its steps
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+	RequestBuild(ctx context.Context, body RequestBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListVolumes List all volumes, without their tokens
 	//
@@ -955,11 +1076,77 @@ func (c *Client) ListTemplates(ctx context.Context, reqEditors ...RequestEditorF
 	return c.Client.Do(req)
 }
 
+// CancelBuild Fail a build, unless it has ended
+//
+// Corresponds with DELETE /hutch/v1/templates/{templateID}/builds/{buildID} (the `CancelBuild` operationId).
+func (c *Client) CancelBuild(ctx context.Context, templateID string, buildID string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCancelBuildRequest(c.Server, templateID, buildID)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// StartDockerfileBuildWithBody Start a reserved build whose stages and steps mean what they do in a Dockerfile
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+func (c *Client) StartDockerfileBuildWithBody(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewStartDockerfileBuildRequestWithBody(c.Server, templateID, buildID, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// StartDockerfileBuild Start a reserved build whose stages and steps mean what they do in a Dockerfile
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+func (c *Client) StartDockerfileBuild(ctx context.Context, templateID string, buildID string, body StartDockerfileBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewStartDockerfileBuildRequest(c.Server, templateID, buildID, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // PullTemplate Prepare a template ahead of its first use
 //
 // Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
 func (c *Client) PullTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewPullTemplateRequest(c.Server, templateID)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// UploadWithBody Store a tar archive, plain or gzipped; this is the URL of an offer, good for an hour
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /hutch/v1/uploads/{token} (the `Upload` operationId).
+func (c *Client) UploadWithBody(ctx context.Context, token string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewUploadRequestWithBody(c.Server, token, contentType, body)
 	if err != nil {
 		return nil, err
 	}
@@ -1509,11 +1696,154 @@ func (c *Client) ListSnapshots(ctx context.Context, params *ListSnapshotsParams,
 	return c.Client.Do(req)
 }
 
-// DeleteTemplate Delete a snapshot
+// ListBuiltTemplates List the templates that the project has built
+//
+// Corresponds with GET /templates (the `ListBuiltTemplates` operationId).
+func (c *Client) ListBuiltTemplates(ctx context.Context, params *ListBuiltTemplatesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListBuiltTemplatesRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// FindTemplate Find a built-in, a template or a snapshot by name
+//
+// Corresponds with GET /templates/aliases/{templateID} (the `FindTemplate` operationId).
+func (c *Client) FindTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewFindTemplateRequest(c.Server, templateID)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RemoveTagsWithBody Remove tags other than `default`
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+func (c *Client) RemoveTagsWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRemoveTagsRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RemoveTags Remove tags other than `default`
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+func (c *Client) RemoveTags(ctx context.Context, body RemoveTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRemoveTagsRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AddTagsWithBody Give a build more tags
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /templates/tags (the `AddTags` operationId).
+func (c *Client) AddTagsWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddTagsRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AddTags Give a build more tags
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /templates/tags (the `AddTags` operationId).
+func (c *Client) AddTags(ctx context.Context, body AddTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddTagsRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DeleteTemplate Delete a template or a snapshot, or one tag of it
 //
 // Corresponds with DELETE /templates/{templateID} (the `DeleteTemplate` operationId).
 func (c *Client) DeleteTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewDeleteTemplateRequest(c.Server, templateID)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetBuildStatus A build's state and the next part of its log
+//
+// Corresponds with GET /templates/{templateID}/builds/{buildID}/status (the `GetBuildStatus` operationId).
+func (c *Client) GetBuildStatus(ctx context.Context, templateID string, buildID string, params *GetBuildStatusParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetBuildStatusRequest(c.Server, templateID, buildID, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// OfferUpload Learn whether the project has uploaded these files, and where to put them
+//
+// Corresponds with GET /templates/{templateID}/files/{hash} (the `OfferUpload` operationId).
+func (c *Client) OfferUpload(ctx context.Context, templateID string, hash string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewOfferUploadRequest(c.Server, templateID, hash)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListTags List a template's tags
+//
+// Corresponds with GET /templates/{templateID}/tags (the `ListTags` operationId).
+func (c *Client) ListTags(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListTagsRequest(c.Server, templateID)
 	if err != nil {
 		return nil, err
 	}
@@ -1612,6 +1942,108 @@ func (c *Client) ConnectSandbox(ctx context.Context, sandboxID SandboxIDParam, b
 // Corresponds with GET /v2/sandboxes/{sandboxID}/logs (the `GetSandboxLogs` operationId).
 func (c *Client) GetSandboxLogs(ctx context.Context, sandboxID SandboxIDParam, params *GetSandboxLogsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetSandboxLogsRequest(c.Server, sandboxID, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// UpdateTemplateWithBody Confirm that a template is private; none can be made public
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+func (c *Client) UpdateTemplateWithBody(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewUpdateTemplateRequestWithBody(c.Server, templateID, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// UpdateTemplate Confirm that a template is private; none can be made public
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+func (c *Client) UpdateTemplate(ctx context.Context, templateID string, body UpdateTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewUpdateTemplateRequest(c.Server, templateID, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// StartBuildWithBody Start a reserved build
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+func (c *Client) StartBuildWithBody(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewStartBuildRequestWithBody(c.Server, templateID, buildID, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// StartBuild Start a reserved build
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+func (c *Client) StartBuild(ctx context.Context, templateID string, buildID string, body StartBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewStartBuildRequest(c.Server, templateID, buildID, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RequestBuildWithBody Reserve a build of a template, which then waits for its uploads and its steps
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+func (c *Client) RequestBuildWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRequestBuildRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RequestBuild Reserve a build of a template, which then waits for its uploads and its steps
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+func (c *Client) RequestBuild(ctx context.Context, body RequestBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRequestBuildRequest(c.Server, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2723,6 +3155,101 @@ func NewListTemplatesRequest(server string) (*http.Request, error) {
 	return req, nil
 }
 
+// NewCancelBuildRequest constructs an http.Request for the CancelBuild method
+func NewCancelBuildRequest(server string, templateID string, buildID string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "buildID", buildID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/hutch/v1/templates/" + pathParam0 + "/builds/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewStartDockerfileBuildRequest calls the generic StartDockerfileBuild builder with application/json body
+func NewStartDockerfileBuildRequest(server string, templateID string, buildID string, body StartDockerfileBuildJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewStartDockerfileBuildRequestWithBody(server, templateID, buildID, "application/json", bodyReader)
+}
+
+// NewStartDockerfileBuildRequestWithBody constructs an http.Request for the StartDockerfileBuild method, with any body, and a specified content type
+func NewStartDockerfileBuildRequestWithBody(server string, templateID string, buildID string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "buildID", buildID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/hutch/v1/templates/" + pathParam0 + "/builds/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewPullTemplateRequest constructs an http.Request for the PullTemplate method
 func NewPullTemplateRequest(server string, templateID string) (*http.Request, error) {
 	var err error
@@ -2753,6 +3280,42 @@ func NewPullTemplateRequest(server string, templateID string) (*http.Request, er
 	if err != nil {
 		return nil, err
 	}
+
+	return req, nil
+}
+
+// NewUploadRequestWithBody constructs an http.Request for the Upload method, with any body, and a specified content type
+func NewUploadRequestWithBody(server string, token string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "token", token, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/hutch/v1/uploads/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -3914,6 +4477,174 @@ func NewListSnapshotsRequest(server string, params *ListSnapshotsParams) (*http.
 	return req, nil
 }
 
+// NewListBuiltTemplatesRequest constructs an http.Request for the ListBuiltTemplates method
+func NewListBuiltTemplatesRequest(server string, params *ListBuiltTemplatesParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.TeamID != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "teamID", *params.TeamID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewFindTemplateRequest constructs an http.Request for the FindTemplate method
+func NewFindTemplateRequest(server string, templateID string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/aliases/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewRemoveTagsRequest calls the generic RemoveTags builder with application/json body
+func NewRemoveTagsRequest(server string, body RemoveTagsJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewRemoveTagsRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewRemoveTagsRequestWithBody constructs an http.Request for the RemoveTags method, with any body, and a specified content type
+func NewRemoveTagsRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/tags"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewAddTagsRequest calls the generic AddTags builder with application/json body
+func NewAddTagsRequest(server string, body AddTagsJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewAddTagsRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewAddTagsRequestWithBody constructs an http.Request for the AddTags method, with any body, and a specified content type
+func NewAddTagsRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/tags"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewDeleteTemplateRequest constructs an http.Request for the DeleteTemplate method
 func NewDeleteTemplateRequest(server string, templateID string) (*http.Request, error) {
 	var err error
@@ -3941,6 +4672,161 @@ func NewDeleteTemplateRequest(server string, templateID string) (*http.Request, 
 	}
 
 	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetBuildStatusRequest constructs an http.Request for the GetBuildStatus method
+func NewGetBuildStatusRequest(server string, templateID string, buildID string, params *GetBuildStatusParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "buildID", buildID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/builds/" + pathParam1 + "/status"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.LogsOffset != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "logsOffset", *params.LogsOffset, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewOfferUploadRequest constructs an http.Request for the OfferUpload method
+func NewOfferUploadRequest(server string, templateID string, hash string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "hash", hash, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/files/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewListTagsRequest constructs an http.Request for the ListTags method
+func NewListTagsRequest(server string, templateID string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/tags"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -4281,6 +5167,147 @@ func NewGetSandboxLogsRequest(server string, sandboxID SandboxIDParam, params *G
 	if err != nil {
 		return nil, err
 	}
+
+	return req, nil
+}
+
+// NewUpdateTemplateRequest calls the generic UpdateTemplate builder with application/json body
+func NewUpdateTemplateRequest(server string, templateID string, body UpdateTemplateJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewUpdateTemplateRequestWithBody(server, templateID, "application/json", bodyReader)
+}
+
+// NewUpdateTemplateRequestWithBody constructs an http.Request for the UpdateTemplate method, with any body, and a specified content type
+func NewUpdateTemplateRequestWithBody(server string, templateID string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/templates/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPatch, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewStartBuildRequest calls the generic StartBuild builder with application/json body
+func NewStartBuildRequest(server string, templateID string, buildID string, body StartBuildJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewStartBuildRequestWithBody(server, templateID, buildID, "application/json", bodyReader)
+}
+
+// NewStartBuildRequestWithBody constructs an http.Request for the StartBuild method, with any body, and a specified content type
+func NewStartBuildRequestWithBody(server string, templateID string, buildID string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "templateID", templateID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "buildID", buildID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/templates/" + pathParam0 + "/builds/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewRequestBuildRequest calls the generic RequestBuild builder with application/json body
+func NewRequestBuildRequest(server string, body RequestBuildJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewRequestBuildRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewRequestBuildRequestWithBody constructs an http.Request for the RequestBuild method, with any body, and a specified content type
+func NewRequestBuildRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v3/templates"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -4653,12 +5680,40 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /hutch/v1/templates (the `ListTemplates` operationId).
 	ListTemplatesWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*ListTemplatesResponse, error)
 
+	// CancelBuildWithResponse Fail a build, unless it has ended
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /hutch/v1/templates/{templateID}/builds/{buildID} (the `CancelBuild` operationId).
+	CancelBuildWithResponse(ctx context.Context, templateID string, buildID string, reqEditors ...RequestEditorFn) (*CancelBuildResponse, error)
+
+	// StartDockerfileBuildWithBodyWithResponse Start a reserved build whose stages and steps mean what they do in a Dockerfile
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+	StartDockerfileBuildWithBodyWithResponse(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*StartDockerfileBuildResponse, error)
+
+	// StartDockerfileBuildWithResponse Start a reserved build whose stages and steps mean what they do in a Dockerfile
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+	StartDockerfileBuildWithResponse(ctx context.Context, templateID string, buildID string, body StartDockerfileBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*StartDockerfileBuildResponse, error)
+
 	// PullTemplateWithResponse Prepare a template ahead of its first use
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
 	PullTemplateWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*PullTemplateResponse, error)
+
+	// UploadWithBodyWithResponse Store a tar archive, plain or gzipped; this is the URL of an offer, good for an hour
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /hutch/v1/uploads/{token} (the `Upload` operationId).
+	UploadWithBodyWithResponse(ctx context.Context, token string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UploadResponse, error)
 
 	// GetUsageWithResponse Export each stretch of time for which a sandbox ran, cut to the period
 	//
@@ -4891,12 +5946,75 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /snapshots (the `ListSnapshots` operationId).
 	ListSnapshotsWithResponse(ctx context.Context, params *ListSnapshotsParams, reqEditors ...RequestEditorFn) (*ListSnapshotsResponse, error)
 
-	// DeleteTemplateWithResponse Delete a snapshot
+	// ListBuiltTemplatesWithResponse List the templates that the project has built
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates (the `ListBuiltTemplates` operationId).
+	ListBuiltTemplatesWithResponse(ctx context.Context, params *ListBuiltTemplatesParams, reqEditors ...RequestEditorFn) (*ListBuiltTemplatesResponse, error)
+
+	// FindTemplateWithResponse Find a built-in, a template or a snapshot by name
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/aliases/{templateID} (the `FindTemplate` operationId).
+	FindTemplateWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*FindTemplateResponse, error)
+
+	// RemoveTagsWithBodyWithResponse Remove tags other than `default`
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+	RemoveTagsWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RemoveTagsResponse, error)
+
+	// RemoveTagsWithResponse Remove tags other than `default`
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+	RemoveTagsWithResponse(ctx context.Context, body RemoveTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*RemoveTagsResponse, error)
+
+	// AddTagsWithBodyWithResponse Give a build more tags
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /templates/tags (the `AddTags` operationId).
+	AddTagsWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddTagsResponse, error)
+
+	// AddTagsWithResponse Give a build more tags
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /templates/tags (the `AddTags` operationId).
+	AddTagsWithResponse(ctx context.Context, body AddTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*AddTagsResponse, error)
+
+	// DeleteTemplateWithResponse Delete a template or a snapshot, or one tag of it
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with DELETE /templates/{templateID} (the `DeleteTemplate` operationId).
 	DeleteTemplateWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*DeleteTemplateResponse, error)
+
+	// GetBuildStatusWithResponse A build's state and the next part of its log
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/{templateID}/builds/{buildID}/status (the `GetBuildStatus` operationId).
+	GetBuildStatusWithResponse(ctx context.Context, templateID string, buildID string, params *GetBuildStatusParams, reqEditors ...RequestEditorFn) (*GetBuildStatusResponse, error)
+
+	// OfferUploadWithResponse Learn whether the project has uploaded these files, and where to put them
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/{templateID}/files/{hash} (the `OfferUpload` operationId).
+	OfferUploadWithResponse(ctx context.Context, templateID string, hash string, reqEditors ...RequestEditorFn) (*OfferUploadResponse, error)
+
+	// ListTagsWithResponse List a template's tags
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/{templateID}/tags (the `ListTags` operationId).
+	ListTagsWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*ListTagsResponse, error)
 
 	// ListSandboxesWithResponse List running and paused sandboxes, newest first
 	//
@@ -4939,6 +6057,48 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /v2/sandboxes/{sandboxID}/logs (the `GetSandboxLogs` operationId).
 	GetSandboxLogsWithResponse(ctx context.Context, sandboxID SandboxIDParam, params *GetSandboxLogsParams, reqEditors ...RequestEditorFn) (*GetSandboxLogsResponse, error)
+
+	// UpdateTemplateWithBodyWithResponse Confirm that a template is private; none can be made public
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+	UpdateTemplateWithBodyWithResponse(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UpdateTemplateResponse, error)
+
+	// UpdateTemplateWithResponse Confirm that a template is private; none can be made public
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+	UpdateTemplateWithResponse(ctx context.Context, templateID string, body UpdateTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*UpdateTemplateResponse, error)
+
+	// StartBuildWithBodyWithResponse Start a reserved build
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+	StartBuildWithBodyWithResponse(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*StartBuildResponse, error)
+
+	// StartBuildWithResponse Start a reserved build
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+	StartBuildWithResponse(ctx context.Context, templateID string, buildID string, body StartBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*StartBuildResponse, error)
+
+	// RequestBuildWithBodyWithResponse Reserve a build of a template, which then waits for its uploads and its steps
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+	RequestBuildWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RequestBuildResponse, error)
+
+	// RequestBuildWithResponse Reserve a build of a template, which then waits for its uploads and its steps
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+	RequestBuildWithResponse(ctx context.Context, body RequestBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*RequestBuildResponse, error)
 
 	// ListVolumesWithResponse List all volumes, without their tokens
 	//
@@ -5990,6 +7150,88 @@ func (r ListTemplatesResponse) ContentType() string {
 	return ""
 }
 
+type CancelBuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r CancelBuildResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r CancelBuildResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CancelBuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CancelBuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CancelBuildResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type StartDockerfileBuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r StartDockerfileBuildResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r StartDockerfileBuildResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r StartDockerfileBuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r StartDockerfileBuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r StartDockerfileBuildResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type PullTemplateResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -6025,6 +7267,47 @@ func (r PullTemplateResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r PullTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type UploadResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r UploadResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r UploadResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r UploadResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r UploadResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r UploadResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -7045,6 +8328,191 @@ func (r ListSnapshotsResponse) ContentType() string {
 	return ""
 }
 
+type ListBuiltTemplatesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *[]BuiltTemplate
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListBuiltTemplatesResponse) GetJSON200() *[]BuiltTemplate {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ListBuiltTemplatesResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ListBuiltTemplatesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListBuiltTemplatesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListBuiltTemplatesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListBuiltTemplatesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type FindTemplateResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *TemplateAlias
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r FindTemplateResponse) GetJSON200() *TemplateAlias {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r FindTemplateResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r FindTemplateResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r FindTemplateResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r FindTemplateResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r FindTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type RemoveTagsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r RemoveTagsResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r RemoveTagsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r RemoveTagsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r RemoveTagsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r RemoveTagsResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type AddTagsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *AddedTags
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r AddTagsResponse) GetJSON201() *AddedTags {
+	return r.JSON201
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r AddTagsResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r AddTagsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r AddTagsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r AddTagsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r AddTagsResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type DeleteTemplateResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -7080,6 +8548,150 @@ func (r DeleteTemplateResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r DeleteTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type GetBuildStatusResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *BuildStatus
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetBuildStatusResponse) GetJSON200() *BuildStatus {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetBuildStatusResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetBuildStatusResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetBuildStatusResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetBuildStatusResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetBuildStatusResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type OfferUploadResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *UploadOffer
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r OfferUploadResponse) GetJSON201() *UploadOffer {
+	return r.JSON201
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r OfferUploadResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r OfferUploadResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r OfferUploadResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r OfferUploadResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r OfferUploadResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type ListTagsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *[]TemplateTag
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListTagsResponse) GetJSON200() *[]TemplateTag {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ListTagsResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ListTagsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListTagsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListTagsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListTagsResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -7279,6 +8891,143 @@ func (r GetSandboxLogsResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r GetSandboxLogsResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type UpdateTemplateResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *TemplateNames
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r UpdateTemplateResponse) GetJSON200() *TemplateNames {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r UpdateTemplateResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r UpdateTemplateResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r UpdateTemplateResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r UpdateTemplateResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r UpdateTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type StartBuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r StartBuildResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r StartBuildResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r StartBuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r StartBuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r StartBuildResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type RequestBuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON202 the response for an HTTP 202 `application/json` response
+	JSON202 *ReservedBuild
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON202 returns the response for an HTTP 202 `application/json` response
+func (r RequestBuildResponse) GetJSON202() *ReservedBuild {
+	return r.JSON202
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r RequestBuildResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r RequestBuildResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r RequestBuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r RequestBuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r RequestBuildResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -7821,6 +9570,45 @@ func (c *ClientWithResponses) ListTemplatesWithResponse(ctx context.Context, req
 	return ParseListTemplatesResponse(rsp)
 }
 
+// CancelBuildWithResponse Fail a build, unless it has ended
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /hutch/v1/templates/{templateID}/builds/{buildID} (the `CancelBuild` operationId).
+func (c *ClientWithResponses) CancelBuildWithResponse(ctx context.Context, templateID string, buildID string, reqEditors ...RequestEditorFn) (*CancelBuildResponse, error) {
+	rsp, err := c.CancelBuild(ctx, templateID, buildID, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCancelBuildResponse(rsp)
+}
+
+// StartDockerfileBuildWithBodyWithResponse Start a reserved build whose stages and steps mean what they do in a Dockerfile
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+func (c *ClientWithResponses) StartDockerfileBuildWithBodyWithResponse(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*StartDockerfileBuildResponse, error) {
+	rsp, err := c.StartDockerfileBuildWithBody(ctx, templateID, buildID, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseStartDockerfileBuildResponse(rsp)
+}
+
+// StartDockerfileBuildWithResponse Start a reserved build whose stages and steps mean what they do in a Dockerfile
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
+func (c *ClientWithResponses) StartDockerfileBuildWithResponse(ctx context.Context, templateID string, buildID string, body StartDockerfileBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*StartDockerfileBuildResponse, error) {
+	rsp, err := c.StartDockerfileBuild(ctx, templateID, buildID, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseStartDockerfileBuildResponse(rsp)
+}
+
 // PullTemplateWithResponse Prepare a template ahead of its first use
 //
 // Returns a wrapper object for the known response body format(s).
@@ -7832,6 +9620,19 @@ func (c *ClientWithResponses) PullTemplateWithResponse(ctx context.Context, temp
 		return nil, err
 	}
 	return ParsePullTemplateResponse(rsp)
+}
+
+// UploadWithBodyWithResponse Store a tar archive, plain or gzipped; this is the URL of an offer, good for an hour
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /hutch/v1/uploads/{token} (the `Upload` operationId).
+func (c *ClientWithResponses) UploadWithBodyWithResponse(ctx context.Context, token string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UploadResponse, error) {
+	rsp, err := c.UploadWithBody(ctx, token, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseUploadResponse(rsp)
 }
 
 // GetUsageWithResponse Export each stretch of time for which a sandbox ran, cut to the period
@@ -8263,7 +10064,85 @@ func (c *ClientWithResponses) ListSnapshotsWithResponse(ctx context.Context, par
 	return ParseListSnapshotsResponse(rsp)
 }
 
-// DeleteTemplateWithResponse Delete a snapshot
+// ListBuiltTemplatesWithResponse List the templates that the project has built
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates (the `ListBuiltTemplates` operationId).
+func (c *ClientWithResponses) ListBuiltTemplatesWithResponse(ctx context.Context, params *ListBuiltTemplatesParams, reqEditors ...RequestEditorFn) (*ListBuiltTemplatesResponse, error) {
+	rsp, err := c.ListBuiltTemplates(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListBuiltTemplatesResponse(rsp)
+}
+
+// FindTemplateWithResponse Find a built-in, a template or a snapshot by name
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/aliases/{templateID} (the `FindTemplate` operationId).
+func (c *ClientWithResponses) FindTemplateWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*FindTemplateResponse, error) {
+	rsp, err := c.FindTemplate(ctx, templateID, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseFindTemplateResponse(rsp)
+}
+
+// RemoveTagsWithBodyWithResponse Remove tags other than `default`
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+func (c *ClientWithResponses) RemoveTagsWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RemoveTagsResponse, error) {
+	rsp, err := c.RemoveTagsWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRemoveTagsResponse(rsp)
+}
+
+// RemoveTagsWithResponse Remove tags other than `default`
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /templates/tags (the `RemoveTags` operationId).
+func (c *ClientWithResponses) RemoveTagsWithResponse(ctx context.Context, body RemoveTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*RemoveTagsResponse, error) {
+	rsp, err := c.RemoveTags(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRemoveTagsResponse(rsp)
+}
+
+// AddTagsWithBodyWithResponse Give a build more tags
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /templates/tags (the `AddTags` operationId).
+func (c *ClientWithResponses) AddTagsWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddTagsResponse, error) {
+	rsp, err := c.AddTagsWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddTagsResponse(rsp)
+}
+
+// AddTagsWithResponse Give a build more tags
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /templates/tags (the `AddTags` operationId).
+func (c *ClientWithResponses) AddTagsWithResponse(ctx context.Context, body AddTagsJSONRequestBody, reqEditors ...RequestEditorFn) (*AddTagsResponse, error) {
+	rsp, err := c.AddTags(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddTagsResponse(rsp)
+}
+
+// DeleteTemplateWithResponse Delete a template or a snapshot, or one tag of it
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -8274,6 +10153,45 @@ func (c *ClientWithResponses) DeleteTemplateWithResponse(ctx context.Context, te
 		return nil, err
 	}
 	return ParseDeleteTemplateResponse(rsp)
+}
+
+// GetBuildStatusWithResponse A build's state and the next part of its log
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/{templateID}/builds/{buildID}/status (the `GetBuildStatus` operationId).
+func (c *ClientWithResponses) GetBuildStatusWithResponse(ctx context.Context, templateID string, buildID string, params *GetBuildStatusParams, reqEditors ...RequestEditorFn) (*GetBuildStatusResponse, error) {
+	rsp, err := c.GetBuildStatus(ctx, templateID, buildID, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetBuildStatusResponse(rsp)
+}
+
+// OfferUploadWithResponse Learn whether the project has uploaded these files, and where to put them
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/{templateID}/files/{hash} (the `OfferUpload` operationId).
+func (c *ClientWithResponses) OfferUploadWithResponse(ctx context.Context, templateID string, hash string, reqEditors ...RequestEditorFn) (*OfferUploadResponse, error) {
+	rsp, err := c.OfferUpload(ctx, templateID, hash, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseOfferUploadResponse(rsp)
+}
+
+// ListTagsWithResponse List a template's tags
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/{templateID}/tags (the `ListTags` operationId).
+func (c *ClientWithResponses) ListTagsWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*ListTagsResponse, error) {
+	rsp, err := c.ListTags(ctx, templateID, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListTagsResponse(rsp)
 }
 
 // ListSandboxesWithResponse List running and paused sandboxes, newest first
@@ -8352,6 +10270,84 @@ func (c *ClientWithResponses) GetSandboxLogsWithResponse(ctx context.Context, sa
 		return nil, err
 	}
 	return ParseGetSandboxLogsResponse(rsp)
+}
+
+// UpdateTemplateWithBodyWithResponse Confirm that a template is private; none can be made public
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+func (c *ClientWithResponses) UpdateTemplateWithBodyWithResponse(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UpdateTemplateResponse, error) {
+	rsp, err := c.UpdateTemplateWithBody(ctx, templateID, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseUpdateTemplateResponse(rsp)
+}
+
+// UpdateTemplateWithResponse Confirm that a template is private; none can be made public
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PATCH /v2/templates/{templateID} (the `UpdateTemplate` operationId).
+func (c *ClientWithResponses) UpdateTemplateWithResponse(ctx context.Context, templateID string, body UpdateTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*UpdateTemplateResponse, error) {
+	rsp, err := c.UpdateTemplate(ctx, templateID, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseUpdateTemplateResponse(rsp)
+}
+
+// StartBuildWithBodyWithResponse Start a reserved build
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+func (c *ClientWithResponses) StartBuildWithBodyWithResponse(ctx context.Context, templateID string, buildID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*StartBuildResponse, error) {
+	rsp, err := c.StartBuildWithBody(ctx, templateID, buildID, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseStartBuildResponse(rsp)
+}
+
+// StartBuildWithResponse Start a reserved build
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/templates/{templateID}/builds/{buildID} (the `StartBuild` operationId).
+func (c *ClientWithResponses) StartBuildWithResponse(ctx context.Context, templateID string, buildID string, body StartBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*StartBuildResponse, error) {
+	rsp, err := c.StartBuild(ctx, templateID, buildID, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseStartBuildResponse(rsp)
+}
+
+// RequestBuildWithBodyWithResponse Reserve a build of a template, which then waits for its uploads and its steps
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+func (c *ClientWithResponses) RequestBuildWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RequestBuildResponse, error) {
+	rsp, err := c.RequestBuildWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRequestBuildResponse(rsp)
+}
+
+// RequestBuildWithResponse Reserve a build of a template, which then waits for its uploads and its steps
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v3/templates (the `RequestBuild` operationId).
+func (c *ClientWithResponses) RequestBuildWithResponse(ctx context.Context, body RequestBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*RequestBuildResponse, error) {
+	rsp, err := c.RequestBuild(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRequestBuildResponse(rsp)
 }
 
 // ListVolumesWithResponse List all volumes, without their tokens
@@ -9118,6 +11114,64 @@ func ParseListTemplatesResponse(rsp *http.Response) (*ListTemplatesResponse, err
 	return response, nil
 }
 
+// ParseCancelBuildResponse parses an HTTP response from a CancelBuildWithResponse call
+func ParseCancelBuildResponse(rsp *http.Response) (*CancelBuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CancelBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseStartDockerfileBuildResponse parses an HTTP response from a StartDockerfileBuildWithResponse call
+func ParseStartDockerfileBuildResponse(rsp *http.Response) (*StartDockerfileBuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &StartDockerfileBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 202:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParsePullTemplateResponse parses an HTTP response from a PullTemplateWithResponse call
 func ParsePullTemplateResponse(rsp *http.Response) (*PullTemplateResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -9132,6 +11186,35 @@ func ParsePullTemplateResponse(rsp *http.Response) (*PullTemplateResponse, error
 	}
 
 	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseUploadResponse parses an HTTP response from a UploadWithResponse call
+func ParseUploadResponse(rsp *http.Response) (*UploadResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &UploadResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		break // No content-type
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
 		var dest Failure
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -9846,6 +11929,134 @@ func ParseListSnapshotsResponse(rsp *http.Response) (*ListSnapshotsResponse, err
 	return response, nil
 }
 
+// ParseListBuiltTemplatesResponse parses an HTTP response from a ListBuiltTemplatesWithResponse call
+func ParseListBuiltTemplatesResponse(rsp *http.Response) (*ListBuiltTemplatesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListBuiltTemplatesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest []BuiltTemplate
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseFindTemplateResponse parses an HTTP response from a FindTemplateWithResponse call
+func ParseFindTemplateResponse(rsp *http.Response) (*FindTemplateResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &FindTemplateResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest TemplateAlias
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseRemoveTagsResponse parses an HTTP response from a RemoveTagsWithResponse call
+func ParseRemoveTagsResponse(rsp *http.Response) (*RemoveTagsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &RemoveTagsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseAddTagsResponse parses an HTTP response from a AddTagsWithResponse call
+func ParseAddTagsResponse(rsp *http.Response) (*AddTagsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &AddTagsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest AddedTags
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseDeleteTemplateResponse parses an HTTP response from a DeleteTemplateWithResponse call
 func ParseDeleteTemplateResponse(rsp *http.Response) (*DeleteTemplateResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -9862,6 +12073,105 @@ func ParseDeleteTemplateResponse(rsp *http.Response) (*DeleteTemplateResponse, e
 	switch {
 	case rsp.StatusCode == 204:
 		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseGetBuildStatusResponse parses an HTTP response from a GetBuildStatusWithResponse call
+func ParseGetBuildStatusResponse(rsp *http.Response) (*GetBuildStatusResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetBuildStatusResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest BuildStatus
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseOfferUploadResponse parses an HTTP response from a OfferUploadWithResponse call
+func ParseOfferUploadResponse(rsp *http.Response) (*OfferUploadResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &OfferUploadResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest UploadOffer
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseListTagsResponse parses an HTTP response from a ListTagsWithResponse call
+func ParseListTagsResponse(rsp *http.Response) (*ListTagsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListTagsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest []TemplateTag
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
 		var dest Failure
@@ -10001,6 +12311,101 @@ func ParseGetSandboxLogsResponse(rsp *http.Response) (*GetSandboxLogsResponse, e
 			return nil, err
 		}
 		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseUpdateTemplateResponse parses an HTTP response from a UpdateTemplateWithResponse call
+func ParseUpdateTemplateResponse(rsp *http.Response) (*UpdateTemplateResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &UpdateTemplateResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest TemplateNames
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseStartBuildResponse parses an HTTP response from a StartBuildWithResponse call
+func ParseStartBuildResponse(rsp *http.Response) (*StartBuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &StartBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 202:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseRequestBuildResponse parses an HTTP response from a RequestBuildWithResponse call
+func ParseRequestBuildResponse(rsp *http.Response) (*RequestBuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &RequestBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 202:
+		var dest ReservedBuild
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON202 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
 		var dest Failure

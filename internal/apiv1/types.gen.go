@@ -4,8 +4,18 @@
 package apiv1
 
 import (
+	"encoding/json"
+	"fmt"
 	"time"
+
+	"github.com/oapi-codegen/runtime"
 )
+
+// AddedTags defines model for AddedTags.
+type AddedTags struct {
+	BuildID string   `json:"buildID"`
+	Tags    []string `json:"tags"`
+}
 
 // Approval defines model for Approval.
 type Approval struct {
@@ -42,6 +52,121 @@ type AuditEvent struct {
 // AutoResume defines model for AutoResume.
 type AutoResume struct {
 	Enabled bool `json:"enabled"`
+}
+
+// BuildFailure defines model for BuildFailure.
+type BuildFailure struct {
+	Message string `json:"message"`
+
+	// Step `base`, `finalize` or a step's number
+	Step string `json:"step,omitempty,omitzero"`
+}
+
+// BuildLogEntry defines model for BuildLogEntry.
+type BuildLogEntry struct {
+	Level     string    `json:"level"`
+	Message   string    `json:"message"`
+	Step      string    `json:"step,omitempty,omitzero"`
+	Timestamp time.Time `json:"timestamp"`
+}
+
+// BuildLogin defines model for BuildLogin.
+type BuildLogin struct {
+	AwsAccessKeyID     string `json:"awsAccessKeyId,omitempty,omitzero"`
+	AwsRegion          string `json:"awsRegion,omitempty,omitzero"`
+	AwsSecretAccessKey string `json:"awsSecretAccessKey,omitempty,omitzero"`
+	Password           string `json:"password,omitempty,omitzero"`
+	ServiceAccountJSON string `json:"serviceAccountJson,omitempty,omitzero"`
+
+	// Type `registry`, `gcp` or `aws`
+	Type     string `json:"type,omitempty,omitzero"`
+	Username string `json:"username,omitempty,omitzero"`
+}
+
+// BuildStage defines model for BuildStage.
+type BuildStage struct {
+	// From A template, an image or `scratch`
+	From string `json:"from,omitempty,omitzero"`
+
+	// FromStage Or an earlier stage, counted from 1
+	FromStage int         `json:"fromStage,omitempty,omitzero"`
+	Login     BuildLogin  `json:"login,omitempty,omitzero"`
+	Steps     []BuildStep `json:"steps,omitempty,omitzero"`
+}
+
+// BuildStatus defines model for BuildStatus.
+type BuildStatus struct {
+	BuildID    string          `json:"buildID"`
+	LogEntries []BuildLogEntry `json:"logEntries"`
+	Logs       []string        `json:"logs"`
+	Reason     BuildFailure    `json:"reason,omitempty,omitzero"`
+
+	// Status `waiting`, `building`, `ready` or `error`
+	Status     string `json:"status"`
+	TemplateID string `json:"templateID"`
+}
+
+// BuildStep defines model for BuildStep.
+type BuildStep struct {
+	Args []string `json:"args,omitempty,omitzero"`
+
+	// FilesHash The upload that a COPY takes its files from
+	FilesHash string `json:"filesHash,omitempty,omitzero"`
+
+	// Force Leave the cache aside from this step on
+	Force bool `json:"force,omitempty,omitzero"`
+
+	// FromStage Or the earlier stage, counted from 1
+	FromStage int `json:"fromStage,omitempty,omitzero"`
+
+	// Text How the step is shown
+	Text string `json:"text,omitempty,omitzero"`
+
+	// Type `RUN`, `COPY`, `ENV`, `WORKDIR` or `USER`; from a Dockerfile also `ARG`, and `EXEC` for a program and its arguments
+	Type                 string         `json:"type"`
+	AdditionalProperties map[string]any `json:"-"`
+}
+
+// BuildSteps defines model for BuildSteps.
+type BuildSteps struct {
+	// Force Leave the cache aside
+	Force             bool       `json:"force,omitempty,omitzero"`
+	FromImage         string     `json:"fromImage,omitempty,omitzero"`
+	FromImageRegistry BuildLogin `json:"fromImageRegistry,omitempty,omitzero"`
+	FromTemplate      string     `json:"fromTemplate,omitempty,omitzero"`
+
+	// ReadyCmd Is tried until it succeeds, and then memory is saved; by default a wait of 20 s
+	ReadyCmd string `json:"readyCmd,omitempty,omitzero"`
+
+	// StartCmd Is running in every new sandbox
+	StartCmd string      `json:"startCmd,omitempty,omitzero"`
+	Steps    []BuildStep `json:"steps,omitempty,omitzero"`
+}
+
+// BuiltTemplate defines model for BuiltTemplate.
+type BuiltTemplate struct {
+	Aliases     []string  `json:"aliases"`
+	BuildCount  int       `json:"buildCount"`
+	BuildID     string    `json:"buildID"`
+	BuildStatus string    `json:"buildStatus"`
+	CPUCount    int       `json:"cpuCount"`
+	CreatedAt   time.Time `json:"createdAt"`
+
+	// CreatedBy Not recorded, and always null
+	CreatedBy   *string `json:"createdBy"`
+	DiskSizeMB  int64   `json:"diskSizeMB"`
+	EnvdVersion string  `json:"envdVersion"`
+
+	// LastSpawnedAt Not recorded, and always null
+	LastSpawnedAt *string  `json:"lastSpawnedAt"`
+	MemoryMB      int64    `json:"memoryMB"`
+	Names         []string `json:"names"`
+	Public        bool     `json:"public"`
+
+	// SpawnCount Not recorded, and always 0
+	SpawnCount int       `json:"spawnCount"`
+	TemplateID string    `json:"templateID"`
+	UpdatedAt  time.Time `json:"updatedAt"`
 }
 
 // Clause defines model for Clause.
@@ -89,6 +214,18 @@ type DiskUse struct {
 	// Parts Bytes in each part of the data directory
 	Parts        map[string]int64 `json:"parts"`
 	ReserveBytes int64            `json:"reserveBytes"`
+}
+
+// DockerfileBuild defines model for DockerfileBuild.
+type DockerfileBuild struct {
+	// BacktickEscapes The Dockerfile's escape character is the backtick
+	BacktickEscapes bool   `json:"backtickEscapes,omitempty,omitzero"`
+	Force           bool   `json:"force,omitempty,omitzero"`
+	ReadyCmd        string `json:"readyCmd,omitempty,omitzero"`
+
+	// Stages The last becomes the template
+	Stages   []BuildStage `json:"stages"`
+	StartCmd string       `json:"startCmd,omitempty,omitzero"`
 }
 
 // DrainResult defines model for DrainResult.
@@ -291,6 +428,19 @@ type NetworkUpdate struct {
 	Rules       map[string][]NetworkRule `json:"rules,omitempty,omitzero"`
 }
 
+// NewBuild defines model for NewBuild.
+type NewBuild struct {
+	// Alias An older word for name
+	Alias         string `json:"alias,omitempty,omitzero"`
+	CPUCount      int    `json:"cpuCount,omitempty,omitzero"`
+	MemoryMB      int64  `json:"memoryMB,omitempty,omitzero"`
+	MinFreeDiskMb int64  `json:"minFreeDiskMb,omitempty,omitzero"`
+
+	// Name `NAME` or `NAME:TAG`
+	Name string   `json:"name"`
+	Tags []string `json:"tags,omitempty,omitzero"`
+}
+
 // NewKey defines model for NewKey.
 type NewKey struct {
 	// Name A label
@@ -360,9 +510,30 @@ type NewSnapshot struct {
 	Name string `json:"name,omitempty,omitzero"`
 }
 
+// NewTags defines model for NewTags.
+type NewTags struct {
+	Tags []string `json:"tags"`
+
+	// Target `NAME:TAG`
+	Target string `json:"target"`
+}
+
 // NewVolume defines model for NewVolume.
 type NewVolume struct {
 	Name string `json:"name"`
+}
+
+// OldTags defines model for OldTags.
+type OldTags struct {
+	Name string   `json:"name"`
+	Tags []string `json:"tags"`
+}
+
+// OriginStep defines model for OriginStep.
+type OriginStep struct {
+	// Digest That of the base, or of the files that the instruction changed
+	Digest      string `json:"digest,omitempty,omitzero"`
+	Instruction string `json:"instruction"`
 }
 
 // PauseOptions defines model for PauseOptions.
@@ -423,6 +594,18 @@ type QuotaUse struct {
 type RefreshOptions struct {
 	// Duration Seconds
 	Duration *int64 `json:"duration,omitempty"`
+}
+
+// ReservedBuild defines model for ReservedBuild.
+type ReservedBuild struct {
+	Aliases []string `json:"aliases"`
+
+	// BuildID A UUID
+	BuildID    string   `json:"buildID"`
+	Names      []string `json:"names"`
+	Public     bool     `json:"public"`
+	Tags       []string `json:"tags"`
+	TemplateID string   `json:"templateID"`
 }
 
 // RollbackOptions defines model for RollbackOptions.
@@ -531,12 +714,39 @@ type Template struct {
 	BuiltAt time.Time `json:"builtAt,omitempty,omitzero"`
 	Name    string    `json:"name"`
 
+	// Origin What a project's template was built from
+	Origin []OriginStep `json:"origin,omitempty,omitzero"`
+
 	// Reason Why it is not ready
 	Reason    string `json:"reason,omitempty,omitzero"`
 	SizeBytes int64  `json:"sizeBytes,omitempty,omitzero"`
 
 	// Status `ready`, `outdated` (usable), `building`, `not built` or `failed`
 	Status string `json:"status"`
+}
+
+// TemplateAlias defines model for TemplateAlias.
+type TemplateAlias struct {
+	// Public True for a built-in
+	Public     bool   `json:"public"`
+	TemplateID string `json:"templateID"`
+}
+
+// TemplateNames defines model for TemplateNames.
+type TemplateNames struct {
+	Names []string `json:"names"`
+}
+
+// TemplateTag defines model for TemplateTag.
+type TemplateTag struct {
+	BuildID   string    `json:"buildID"`
+	CreatedAt time.Time `json:"createdAt"`
+	Tag       string    `json:"tag"`
+}
+
+// TemplateUpdate defines model for TemplateUpdate.
+type TemplateUpdate struct {
+	Public bool `json:"public,omitempty,omitzero"`
 }
 
 // TimeoutOptions defines model for TimeoutOptions.
@@ -549,6 +759,14 @@ type TimeoutOptions struct {
 type Transform struct {
 	// Headers Values are masked in replies
 	Headers map[string]string `json:"headers,omitempty,omitzero"`
+}
+
+// UploadOffer defines model for UploadOffer.
+type UploadOffer struct {
+	Present bool `json:"present"`
+
+	// URL Takes a PUT with no key
+	URL string `json:"url"`
 }
 
 // UsageRecord defines model for UsageRecord.
@@ -754,6 +972,19 @@ type ListSnapshotsParams struct {
 	NextToken *NextTokenParam `form:"nextToken,omitempty" json:"nextToken,omitempty"`
 }
 
+// ListBuiltTemplatesParams defines parameters for ListBuiltTemplates.
+type ListBuiltTemplatesParams struct {
+	// TeamID Has no effect, since the key decides the project
+	TeamID *string `form:"teamID,omitempty" json:"teamID,omitempty"`
+}
+
+// GetBuildStatusParams defines parameters for GetBuildStatus.
+type GetBuildStatusParams struct {
+	// LogsOffset How many entries to pass over
+	LogsOffset *int        `form:"logsOffset,omitempty" json:"logsOffset,omitempty"`
+	Limit      *LimitParam `form:"limit,omitempty" json:"limit,omitempty"`
+}
+
 // ListSandboxesParams defines parameters for ListSandboxes.
 type ListSandboxesParams struct {
 	// Metadata `key=value&key=value`, with each key and value URL-escaped twice; all pairs must match
@@ -811,6 +1042,9 @@ type SetQuotaJSONRequestBody = Quota
 // RollbackSandboxJSONRequestBody defines body for RollbackSandbox for application/json ContentType.
 type RollbackSandboxJSONRequestBody = RollbackOptions
 
+// StartDockerfileBuildJSONRequestBody defines body for StartDockerfileBuild for application/json ContentType.
+type StartDockerfileBuildJSONRequestBody = DockerfileBuild
+
 // CreateSandboxV1JSONRequestBody defines body for CreateSandboxV1 for application/json ContentType.
 type CreateSandboxV1JSONRequestBody = NewSandbox
 
@@ -844,11 +1078,159 @@ type CreateSecretJSONRequestBody = NewSecret
 // UpdateSecretJSONRequestBody defines body for UpdateSecret for application/json ContentType.
 type UpdateSecretJSONRequestBody = SecretUpdate
 
+// RemoveTagsJSONRequestBody defines body for RemoveTags for application/json ContentType.
+type RemoveTagsJSONRequestBody = OldTags
+
+// AddTagsJSONRequestBody defines body for AddTags for application/json ContentType.
+type AddTagsJSONRequestBody = NewTags
+
 // CreateSandboxJSONRequestBody defines body for CreateSandbox for application/json ContentType.
 type CreateSandboxJSONRequestBody = NewSandbox
 
 // ConnectSandboxJSONRequestBody defines body for ConnectSandbox for application/json ContentType.
 type ConnectSandboxJSONRequestBody = ConnectOptions
 
+// UpdateTemplateJSONRequestBody defines body for UpdateTemplate for application/json ContentType.
+type UpdateTemplateJSONRequestBody = TemplateUpdate
+
+// StartBuildJSONRequestBody defines body for StartBuild for application/json ContentType.
+type StartBuildJSONRequestBody = BuildSteps
+
+// RequestBuildJSONRequestBody defines body for RequestBuild for application/json ContentType.
+type RequestBuildJSONRequestBody = NewBuild
+
 // CreateVolumeJSONRequestBody defines body for CreateVolume for application/json ContentType.
 type CreateVolumeJSONRequestBody = NewVolume
+
+// Getter for additional properties for BuildStep. Returns the specified
+// element and whether it was found
+func (a BuildStep) Get(fieldName string) (value any, found bool) {
+	if a.AdditionalProperties != nil {
+		value, found = a.AdditionalProperties[fieldName]
+	}
+	return
+}
+
+// Setter for additional properties for BuildStep
+func (a *BuildStep) Set(fieldName string, value any) {
+	if a.AdditionalProperties == nil {
+		a.AdditionalProperties = make(map[string]any)
+	}
+	a.AdditionalProperties[fieldName] = value
+}
+
+// Override default JSON handling for BuildStep to handle AdditionalProperties
+func (a *BuildStep) UnmarshalJSON(b []byte) error {
+	object := make(map[string]json.RawMessage)
+	err := runtime.JSONUnmarshal(b, &object)
+	if err != nil {
+		return err
+	}
+
+	if raw, found := object["args"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Args)
+		if err != nil {
+			return fmt.Errorf("error reading 'args': %w", err)
+		}
+		delete(object, "args")
+	}
+
+	if raw, found := object["filesHash"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.FilesHash)
+		if err != nil {
+			return fmt.Errorf("error reading 'filesHash': %w", err)
+		}
+		delete(object, "filesHash")
+	}
+
+	if raw, found := object["force"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Force)
+		if err != nil {
+			return fmt.Errorf("error reading 'force': %w", err)
+		}
+		delete(object, "force")
+	}
+
+	if raw, found := object["fromStage"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.FromStage)
+		if err != nil {
+			return fmt.Errorf("error reading 'fromStage': %w", err)
+		}
+		delete(object, "fromStage")
+	}
+
+	if raw, found := object["text"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Text)
+		if err != nil {
+			return fmt.Errorf("error reading 'text': %w", err)
+		}
+		delete(object, "text")
+	}
+
+	if raw, found := object["type"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Type)
+		if err != nil {
+			return fmt.Errorf("error reading 'type': %w", err)
+		}
+		delete(object, "type")
+	}
+
+	if len(object) != 0 {
+		a.AdditionalProperties = make(map[string]any)
+		for fieldName, fieldBuf := range object {
+			var fieldVal any
+			err := runtime.JSONUnmarshal(fieldBuf, &fieldVal)
+			if err != nil {
+				return fmt.Errorf("error unmarshaling field %s: %w", fieldName, err)
+			}
+			a.AdditionalProperties[fieldName] = fieldVal
+		}
+	}
+	return nil
+}
+
+// Override default JSON handling for BuildStep to handle AdditionalProperties
+func (a BuildStep) MarshalJSON() ([]byte, error) {
+	var err error
+	object := make(map[string]json.RawMessage)
+
+	if a.Args != nil {
+		object["args"], err = runtime.JSONMarshal(a.Args)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'args': %w", err)
+		}
+	}
+
+	object["filesHash"], err = runtime.JSONMarshal(a.FilesHash)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'filesHash': %w", err)
+	}
+
+	object["force"], err = runtime.JSONMarshal(a.Force)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'force': %w", err)
+	}
+
+	object["fromStage"], err = runtime.JSONMarshal(a.FromStage)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'fromStage': %w", err)
+	}
+
+	object["text"], err = runtime.JSONMarshal(a.Text)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'text': %w", err)
+	}
+
+	object["type"], err = runtime.JSONMarshal(a.Type)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'type': %w", err)
+	}
+
+	for fieldName, field := range a.AdditionalProperties {
+		object[fieldName], err = runtime.JSONMarshal(field)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling '%s': %w", fieldName, err)
+		}
+	}
+	return runtime.JSONMarshal(object)
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/client"
 )
 
 var errNeedsLinux = errors.New("sandboxes run only on Linux; start `hutch serve` there, and set HUTCH_URL and HUTCH_API_KEY here")
@@ -29,3 +30,7 @@ func hostCommands() []*cobra.Command {
 func localTemplates(*cobra.Command) ([]apiv1.Template, error) { return nil, errNeedsLinux }
 
 func pullLocally(*cobra.Command, string, bool) error { return errNeedsLinux }
+
+func localOwned(*cobra.Command) ([]apiv1.Template, error) { return nil, errNeedsLinux }
+
+func withPrivateServer(*cobra.Command, func(*client.Client) error) error { return errNeedsLinux }

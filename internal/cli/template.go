@@ -11,7 +11,7 @@ import (
 )
 
 func templateCommand() *cobra.Command {
-	cmd := group("template", "List and prepare templates", templateListCommand(), templatePullCommand())
+	cmd := group("template", "Build, list and prepare templates", templateBuildCommand(), templateListCommand(), templatePullCommand(), templateRemoveCommand())
 	cmd.Example = `  hutch template pull base`
 	return cmd
 }
@@ -42,7 +42,12 @@ func templateListCommand() *cobra.Command {
 func listTemplates(cmd *cobra.Command) ([]apiv1.Template, error) {
 	c, err := connect(cmd)
 	if errors.Is(err, errNoServer) {
-		return localTemplates(cmd)
+		builtIn, err := localTemplates(cmd)
+		if err != nil {
+			return nil, err
+		}
+		owned, err := localOwned(cmd)
+		return append(builtIn, owned...), err
 	}
 	if err != nil {
 		return nil, err

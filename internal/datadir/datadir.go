@@ -115,6 +115,9 @@ func (d Dir) Keys() string { return d.Path("keys") }
 // Images holds the read-only root images of templates.
 func (d Dir) Images() string { return d.Path("images") }
 
+// Templates holds the records of the templates that projects have built.
+func (d Dir) Templates() string { return d.Path("templates") }
+
 // Saves holds paused sandboxes and snapshots.
 func (d Dir) Saves() string { return d.Path("saves") }
 

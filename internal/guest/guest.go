@@ -18,6 +18,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/guest/account"
 	"github.com/hutchbox/hutch/internal/guest/files"
+	"github.com/hutchbox/hutch/internal/guest/layer"
 	"github.com/hutchbox/hutch/internal/guest/process"
 	"github.com/hutchbox/hutch/internal/guest/setup"
 	"github.com/hutchbox/hutch/internal/guestapi"
@@ -80,6 +81,7 @@ func (g *Guest) Serve(control, daemon net.Listener) error {
 	mux := http.NewServeMux()
 	process.Register(mux, g.table, g.defaults)
 	files.Register(mux, g.defaults)
+	layer.Register(mux, g.defaults)
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")

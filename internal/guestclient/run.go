@@ -34,6 +34,8 @@ type Command struct {
 	Env       map[string]string
 	// Output, if set, also gets both streams as they arrive, without bound.
 	Output io.Writer
+	// EndWithLeader does not wait for children that keep the output open.
+	EndWithLeader bool
 }
 
 // Shell returns a Command that runs script in a login shell: bash, or sh in an
@@ -68,7 +70,7 @@ func (c *Client) Run(ctx context.Context, command Command) (Result, error) {
 		connect.WithReadMaxBytes(maxFrame), connect.WithAcceptCompression("gzip", nil, nil))
 	stream, err := processes.Start(streamCtx, &processpb.StartRequest{
 		Process: &processpb.ProcessConfig{Cmd: command.Args[0], Args: command.Args[1:], Envs: command.Env, Cwd: &command.Dir},
-		Stdin:   new(false),
+		Stdin:   new(false), EndWithLeader: command.EndWithLeader,
 	})
 	var pid uint32
 	var result Result

@@ -85,7 +85,7 @@ func (p *pool) sow(ctx context.Context, s *shelf) (size int64, err error) {
 		return 0, err
 	}
 
-	in, err := p.m.start(ctx, s.recipe, Origin{}, nil, 0)
+	in, err := p.m.startSeed(ctx, s.recipe)
 	if err != nil {
 		return 0, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/hutchbox/hutch/internal/api"
 	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/auth"
+	"github.com/hutchbox/hutch/internal/build"
 	"github.com/hutchbox/hutch/internal/cgroup"
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/egress"
@@ -61,6 +62,7 @@ type node struct {
 	audit     *audit.Log
 	quotas    *quota.Meter
 	templates *template.Catalog
+	builds    *build.Service
 	gateway   *egress.Gateway
 	volumes   *volume.Service // nil if private
 	mounts    sandbox.Volumes
@@ -85,7 +87,7 @@ type node struct {
 func assemble(ctx context.Context, p *plan) (*node, error) {
 	n := &node{plan: p, failed: make(chan error, 1)}
 	n.stopping, n.stop = context.WithCancel(context.WithoutCancel(ctx))
-	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openVolumes, n.recallKept, n.openSandboxes} {
+	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openVolumes, n.recallKept, n.openSandboxes, n.openBuilds} {
 		if err := step(ctx); err != nil {
 			n.stop()
 			return nil, errors.Join(err, n.closeParts())
@@ -96,6 +98,7 @@ func assemble(ctx context.Context, p *plan) (*node, error) {
 		Next: api.New(api.Options{
 			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
 			Quotas: n.quotas, Audit: n.audit, Volumes: n.volumes, Host: n, Requests: n.store, Sealer: n.sealer,
+			Builds: n.builds, PublicURL: p.settings.PublicURL,
 			Lifecycle: p.settings.Sandbox, Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
 		}),
 	}), p.log)
@@ -202,6 +205,7 @@ func (n *node) close(ctx context.Context, how sandbox.Farewell) error {
 		_ = n.http.Shutdown(grace)
 		_ = n.http.Close()
 	})
+	n.builds.Close()
 	err := n.sandboxes.Close(ctx, how)
 	if n.private {
 		cutOff()

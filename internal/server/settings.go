@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hutchbox/hutch/internal/audit"
+	"github.com/hutchbox/hutch/internal/build"
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/egress"
 	"github.com/hutchbox/hutch/internal/ingress"
@@ -36,6 +37,7 @@ type Settings struct {
 	Sandbox  sandbox.Settings
 	GVisor   gvisor.Settings
 	Template template.Settings
+	Build    build.Settings
 	Volume   volume.Settings
 	Ingress  ingress.Settings
 	Egress   egress.Settings
@@ -56,6 +58,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 	s.Sandbox.Flags(fs)
 	s.GVisor.Flags(fs)
 	s.Template.Flags(fs)
+	s.Build.Flags(fs)
 	s.Volume.Flags(fs)
 	s.Ingress.Flags(fs)
 	s.Egress.Flags(fs)
@@ -66,7 +69,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 
 // check refuses what can be seen to be wrong before anything is touched.
 func (s *Settings) check() error {
-	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate(), s.Template.Validate())
+	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate(), s.Template.Validate(), s.Build.Validate())
 }
 
 func (s *Settings) checkIsolation() error {

@@ -134,3 +134,10 @@ func (l *Lifecycle) Snapshots(ctx context.Context, q sandbox.SnapshotQuery) (pag
 	last := page[limit-1]
 	return page[:limit], cursorAt(last.CreatedAt, last.ID+":"+last.Tag), nil
 }
+
+// HasSnapshot reports whether one of project's snapshots has this name or id.
+func (s *Store) HasSnapshot(ctx context.Context, project, name string) (bool, error) {
+	c := snapshotsNamed(project, name, "")
+	count, err := one(ctx, s, column[int], `SELECT count(*) FROM snapshots`+c.where(), c.args...)
+	return count > 0, err
+}

@@ -75,7 +75,9 @@ func OwnedID(project, name string) string {
 	return fmt.Sprintf("t%x", sha256.Sum256([]byte(project+"/"+name)))[:21]
 }
 
-func (c *Catalog) ownedDir(project string) string { return c.options.Data.Path("templates", project) }
+func (c *Catalog) ownedDir(project string) string {
+	return filepath.Join(c.options.Data.Templates(), project)
+}
 
 // Owned finds one of project's templates by its name or id.
 func (c *Catalog) Owned(project, name string) (*Owned, error) {

@@ -153,3 +153,21 @@ func TestSDKWorksWithOnlyADomain(t *testing.T) {
 	s := harness.Start(t, harness.Options{Flags: []string{"--domain", "hutch.test"}})
 	s.NodeTest(t, "test/sdk/domain.test.mjs", "NODE_EXTRA_CA_CERTS="+filepath.Join(s.Data, "keys", "site-ca-hutch.test.crt"))
 }
+
+func TestPreviewCarriesALargeReplyFromGuestLoopbackWhole(t *testing.T) {
+	s := harness.Shared(t)
+	box, sent := s.Create(t, nil), cliNoise(4<<20)
+	box.WriteFile(t, "index.html", sent)
+	box.Run(t, "python3 -m http.server --bind 127.0.0.1 8080 >/dev/null 2>&1 &").OK(t)
+	_, port, _ := net.SplitHostPort(s.Listen)
+	var got harness.Reply
+	harness.Eventually(t, func() error {
+		if got = getPreview(t, s, fmt.Sprintf("8080-%s.localhost:%s", box.ID, port), ""); got.Status != http.StatusOK {
+			return fmt.Errorf("no server yet: %v", got)
+		}
+		return nil
+	})
+	if string(got.Body) != sent {
+		t.Errorf("%d bytes came, and differ from the %d sent", len(got.Body), len(sent))
+	}
+}

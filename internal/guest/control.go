@@ -104,8 +104,7 @@ func dialLoopback(port uint16) (*net.TCPConn, error) {
 func join(host net.Conn, local *net.TCPConn) {
 	defer local.Close()
 	pass := func(to, from net.Conn) {
-		// The wrappers keep the copy from taking pipes for splice.
-		_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 32<<10))
+		err := pump(to, from)
 		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
 			_ = host.Close()
 			_ = local.Close()
@@ -118,4 +117,33 @@ func join(host net.Conn, local *net.TCPConn) {
 	}()
 	pass(host, local)
 	<-done
+}
+
+// pump copies until the end of from. System calls and wake-ups are dear here, so
+// while data comes fast it borrows a large buffer.
+func pump(to io.Writer, from io.Reader) error {
+	small := make([]byte, 16<<10)
+	var large *[readAheadSize]byte
+	for buffer := small; ; {
+		n, err := from.Read(buffer)
+		if n > 0 {
+			if _, err := to.Write(buffer[:n]); err != nil {
+				return err
+			}
+		}
+		switch {
+		case n >= len(small) && large == nil:
+			large = readAheadBuffers.Get().(*[readAheadSize]byte)
+			buffer = large[:]
+		case n < len(small) && large != nil:
+			readAheadBuffers.Put(large)
+			large, buffer = nil, small
+		}
+		if err == io.EOF {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
 }

@@ -24,26 +24,36 @@ type gatewayTest struct {
 	world *outsideWorld
 }
 
-func TestGateway(t *testing.T) {
+func startGateway(t *testing.T, user bool) gatewayTest {
 	world := newOutsideWorld(t)
 	addr := world.host.Addr.String()
-	flags := []string{"--pool", "0", "--egress-allow-private", addr, "--egress-allow-private", "127.0.0.1"}
+	flags := []string{"--pool", "0", "--allow-host-template", "--egress-allow-private", addr, "--egress-allow-private", "127.0.0.1"}
 	for _, name := range []string{"web.test", "git.test", "packages.test", "api.test", "denied.test"} {
 		flags = append(flags, "--egress-host", name+"="+addr)
 	}
 	flags = append(flags, "--egress-host", "self.test=127.0.0.1")
-	g := gatewayTest{harness.Start(t, harness.Options{Flags: flags, Env: []string{"SSL_CERT_FILE=" + world.roots}}), world}
+	g := gatewayTest{harness.Start(t, harness.Options{User: user, Flags: flags, Env: []string{"SSL_CERT_FILE=" + world.roots}}), world}
 	g.Call(t, "POST", "/secrets", harness.Object{"name": "key", "value": injectedKey}).Want(t, http.StatusCreated)
+	return g
+}
 
-	t.Run("RealClientsWorkWithNoSetUp", g.realClients)
+func TestGateway(t *testing.T) {
+	g := startGateway(t, false)
+	t.Run("RealClientsWorkWithNoSetUp", func(t *testing.T) { g.realClients(t, "base") })
 	t.Run("ADenialExplainsItself", g.denials)
 	t.Run("InjectedSecretsNeverEnterTheGuestOrItsSnapshots", g.secrets)
 	t.Run("TheStockSDKSetsAndTightensPolicy", g.stockSDK)
-	t.Run("PolicyAndBudgetsOutlastAPauseAndACrash", g.restart)
+	t.Run("AForkGetsOnlyWhatIsLeftOfABudget", g.forkedBudget)
+	t.Run("TheCommandLineSetsPassthroughAndBudgets", g.commandLine)
+	t.Run("PolicyBudgetsAndAnAuditFollowerOutlastACrash", g.restart)
 	t.Run("NothingLeavesWhileTheServerIsDown", g.serverDown)
-	if got := world.requests("denied.test"); len(got) != 0 {
+	if got := g.world.requests("denied.test"); len(got) != 0 {
 		t.Errorf("the denied host got %q", got)
 	}
+}
+
+func TestRealClientsWorkOnTheHostTemplateWithoutRoot(t *testing.T) {
+	startGateway(t, true).realClients(t, "host")
 }
 
 func allowOnly(entries ...string) harness.Object {
@@ -57,10 +67,11 @@ func (g gatewayTest) wantRequests(t *testing.T, containing string, want ...strin
 	}
 }
 
-func (g gatewayTest) realClients(t *testing.T) {
+func (g gatewayTest) realClients(t *testing.T, template string) {
 	box := g.Create(t, harness.Object{
-		"network":  allowOnly("web.test", "git.test", "git.test:22", "GET packages.test/*"),
-		"metadata": harness.Object{"hutch.secrets": "TOKEN=key@git.test as basic:git"},
+		"templateID": template,
+		"network":    allowOnly("web.test", "git.test", "git.test:22", "GET packages.test/*"),
+		"metadata":   harness.Object{"hutch.secrets": "TOKEN=key@git.test as basic:git"},
 	})
 	program, err := os.Open(harness.Program("hutch"))
 	if err != nil {
@@ -68,18 +79,24 @@ func (g gatewayTest) realClients(t *testing.T) {
 	}
 	defer program.Close()
 	box.WriteFile(t, "/tmp/go-client", program)
+	requests, apt := "import requests", `echo 'deb [trusted=yes] https://packages.test/apt /' >/tmp/tiny.list
+		only='-qq -o Dir::Etc::SourceList=/tmp/tiny.list -o Dir::Etc::SourceParts=-'
+		sudo apt-get $only update >&2 && sudo apt-get $only install tiny >&2 && cat /opt/tiny`
+	if template == "host" {
+		// The machine may have only pip's copy of requests, and its package database is not shown.
+		requests = "from pip._vendor import requests"
+		apt = `/usr/lib/apt/apt-helper download-file https://packages.test/apt/tiny.deb tiny.deb >&2 && dpkg-deb -x tiny.deb . && cat opt/tiny`
+	}
 	for _, client := range []struct{ name, script, prints string }{
 		{"curl", `curl -fsS https://web.test/hello/curl`, "hello"},
-		{"requests", `python3 -c 'import requests; print(requests.get("https://web.test/hello/requests").text)'`, "hello"},
+		{"requests", `python3 -c '` + requests + `; print(requests.get("https://web.test/hello/requests").text)'`, "hello"},
 		{"Node", `node -e 'fetch("https://web.test/hello/node").then(r => r.text()).then(console.log)'`, "hello"},
 		{"Go", `chmod +x /tmp/go-client; HUTCH_URL=https://web.test/hello/go HUTCH_API_KEY=none /tmp/go-client ls 2>/dev/null; true`, ""},
 		{"git by HTTPS", `git clone -q https://git.test/repo https && cat https/file`, "cloned"},
 		{"git by SSH", `GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no' git clone -q git@git.test:repo ssh && cat ssh/file`, "cloned"},
-		{"pip", `pip install -q --index-url https://packages.test/simple tiny && python3 -m tiny`, "pip"},
+		{"pip", `pip install -q --target . --index-url https://packages.test/simple tiny && python3 -m tiny`, "pip"},
 		{"npm", `npm install --silent --no-audit --no-update-notifier --registry https://packages.test/npm @scope/tiny && node -e 'require("@scope/tiny")'`, "npm"},
-		{"apt", `echo 'deb [trusted=yes] https://packages.test/apt /' >/tmp/tiny.list
-			only='-qq -o Dir::Etc::SourceList=/tmp/tiny.list -o Dir::Etc::SourceParts=-'
-			sudo apt-get $only update >&2 && sudo apt-get $only install tiny >&2 && cat /opt/tiny`, "apt"},
+		{"apt", apt, "apt"},
 	} {
 		t.Run(client.name, func(t *testing.T) {
 			if got := strings.TrimSpace(box.Run(t, client.script).OK(t)); got != client.prints {
@@ -99,13 +116,15 @@ func (g gatewayTest) denials(t *testing.T) {
 	box := g.Create(t, harness.Object{"network": allowOnly("web.test", "*:"+strings.Split(g.Listen, ":")[1])})
 	const fix = "add denied.test to the sandbox's allowOut"
 	for script, want := range map[string]string{
-		`curl -sS -w '%{http_code}' http://denied.test/`:                                   fix + ".\n403",
-		`curl -sS https://denied.test/`:                                                    fix,
-		`git ls-remote https://denied.test/repo`:                                           "blocked by network policy",
-		`node -e 'fetch("https://denied.test/").catch(e => console.log(e.cause.message))'`: fix,
-		`curl -sS -H 'Host: denied.test' https://web.test/hello/`:                          "Host differs",
-		`curl -sS http://` + g.world.host.Addr.String() + `/hello/ -H 'Host: denied.test'`: fix,
-		`curl -sS ` + strings.Replace(g.URL, "127.0.0.1", "self.test", 1) + `/health`:      "hutch itself",
+		`curl -sS -w '%{http_code}' http://denied.test/`:                                               fix + ".\n403",
+		`curl -sS https://denied.test/`:                                                                fix,
+		`git ls-remote https://denied.test/repo`:                                                       "blocked by network policy",
+		`node -e 'fetch("https://denied.test/").catch(e => console.log(e.cause.message))'`:             fix,
+		`python3 -c 'import requests; requests.get("https://denied.test/")'`:                           "certificate is not valid for 'denied.test'",
+		`python3 -c 'import requests; print(requests.get("https://denied.test/", verify=False).text)'`: fix,
+		`curl -sS -H 'Host: denied.test' https://web.test/hello/`:                                      "Host differs",
+		`curl -sS http://` + g.world.host.Addr.String() + `/hello/ -H 'Host: denied.test'`:             fix,
+		`curl -sS ` + strings.Replace(g.URL, "127.0.0.1", "self.test", 1) + `/health`:                  "hutch itself",
 	} {
 		if result := box.Run(t, script); !strings.Contains(result.Stdout+result.Stderr, want) {
 			t.Errorf("%s: %v", script, result)
@@ -148,10 +167,7 @@ func (g gatewayTest) secrets(t *testing.T) {
 	}
 
 	box.Connect(t)
-	var forks []struct{ Sandbox harness.Sandbox }
-	g.Call(t, "POST", box.Path()+"/fork", harness.Object{"count": 1}).Want(t, http.StatusCreated).Decode(t, &forks)
-	fork := &forks[0].Sandbox
-	fork.Server = g.Server
+	fork := g.fork(t, box)
 	defer fork.Kill(t)
 	if own := fork.Run(t, `curl -fsS -o /dev/null -H "Authorization: Bearer $(cat held)" https://api.test/hello/fork; echo "$API_KEY"`).OK(t); strings.Contains(own, placeholder) {
 		t.Error("the fork was given its parent's placeholder")
@@ -160,6 +176,37 @@ func (g gatewayTest) secrets(t *testing.T) {
 	if shown := g.CLI(t, "inspect", box.ID).OK(t) + g.CLI(t, "audit").OK(t) + g.Log(); strings.Contains(shown, injectedKey) || !strings.Contains(shown, "API_KEY") {
 		t.Errorf("the operator sees: %s", shown)
 	}
+}
+
+func (g gatewayTest) fork(t *testing.T, box *harness.Sandbox) *harness.Sandbox {
+	var forks []struct{ Sandbox harness.Sandbox }
+	g.Call(t, "POST", box.Path()+"/fork", harness.Object{"count": 1}).Want(t, http.StatusCreated).Decode(t, &forks)
+	forks[0].Sandbox.Server = g.Server
+	return &forks[0].Sandbox
+}
+
+func (g gatewayTest) forkedBudget(t *testing.T) {
+	box := g.Create(t, harness.Object{"network": allowOnly("web.test"), "metadata": harness.Object{"hutch.max-requests": "2"}})
+	box.Run(t, `curl -fsS https://web.test/hello/left/1`).OK(t)
+	fork := g.fork(t, box)
+	defer fork.Kill(t)
+	wantMentions(t, fork.Run(t, `curl -sS https://web.test/hello/left/[2-3]`).OK(t), "spent its budget")
+	g.wantRequests(t, "/hello/left", "HTTP/2.0 web.test/hello/left/1", "HTTP/2.0 web.test/hello/left/2")
+}
+
+func (g gatewayTest) commandLine(t *testing.T) {
+	id := g.CLI(t, "create", "--allow", "web.test,git.test", "--passthrough", "git.test", "--secret", "KEY@api.test as bearer",
+		"--max-secret-uses", "1", "--max-requests", "50", "--max-bytes-sent", "64k").OK(t)
+	defer g.CLI(t, "kill", id)
+	// The guest does not trust the mock's own certificate, which shows that it got that one.
+	got := g.CLI(t, "exec", id, "sh", "-c", `curl -s https://git.test/; echo "curl $?"
+		curl -sSk https://git.test/hello/flags/passed
+		curl -sS https://api.test/hello/flags/[1-2]
+		head -c 100000 /dev/zero | curl -s --data-binary @- http://web.test/upload
+		curl -sS https://web.test/hello/flags/late`).OK(t)
+	wantMentions(t, got, "curl 60", "hutch.max-secret-uses", "hutch.max-bytes-sent")
+	g.wantRequests(t, "/hello/flags", "HTTP/2.0 git.test/hello/flags/passed", "HTTP/2.0 api.test/hello/flags/1 Bearer "+injectedKey)
+	wantMentions(t, g.CLI(t, "inspect", id).OK(t), "may make 50 requests", "relayed unread")
 }
 
 func (g gatewayTest) stockSDK(t *testing.T) {
@@ -188,12 +235,18 @@ func (g gatewayTest) restart(t *testing.T) {
 	box.Run(t, `curl -fsS https://web.test/hello/budget/1`).OK(t)
 	box.Pause(t)
 	box.Connect(t)
+	following := startOnPipes(t, g.Command("audit", "--follow", "--kind", "network", box.ID))
+	following.stdout.await(t, "budget/1")
 	g.Kill(t)
 	g.Start(t)
 	if got := box.Run(t, `curl -sS https://web.test/hello/budget/[2-3]`).OK(t); !strings.Contains(got, "spent its budget") {
 		t.Errorf("past the budget, the guest read %q", got)
 	}
 	g.wantRequests(t, "/hello/budget", "HTTP/2.0 web.test/hello/budget/1", "HTTP/2.0 web.test/hello/budget/2")
+	following.stdout.await(t, "budget/3")
+	if log := following.stdout.String(); strings.Count(log, "budget/1") != 1 || strings.Count(log, "budget/2") != 1 {
+		t.Errorf("across the crash, the follower printed: %s", log)
+	}
 }
 
 func (g gatewayTest) serverDown(t *testing.T) {

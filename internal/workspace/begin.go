@@ -200,7 +200,9 @@ func (w *Work) layOut(ctx context.Context, visibility Visibility) (View, error) 
 		return View{}, err
 	}
 	for _, r := range w.Repos {
-		view.Objects = append(view.Objects, r.stores()...)
+		if !slices.ContainsFunc(s.hidden, func(h Hidden) bool { return r.Path.join(gitName).Within(h.Path) }) {
+			view.Objects = append(view.Objects, r.stores()...)
+		}
 	}
 	slices.SortFunc(view.Objects, func(a, b Borrowed) int { return strings.Compare(a.Guest, b.Guest) })
 	view.Objects = slices.Compact(view.Objects)

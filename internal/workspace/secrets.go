@@ -31,7 +31,7 @@ func likelySecret(name string) bool {
 }
 
 // dependencyFolders are shown although they are ignored, so that the project
-// runs at once. The value is how many levels are searched for .env files, which
+// runs at once. The value is how many levels are searched for secret files, which
 // builds copy about.
 var dependencyFolders = map[string]int{
 	"node_modules": 1, "bower_components": 1, ".pnpm-store": 1, ".yarn": 1, "vendor": 1, "Pods": 1, "deps": 1,

@@ -55,7 +55,7 @@ const (
 	Secret  Why = "likely secret"
 	Ignored Why = "ignored"
 	Asked   Why = "asked"
-	// Unusable is a socket, a device, or a .git that cannot be shown safely.
+	// Unusable is a socket, a device, a folder that cannot be listed, or a .git that cannot be shown safely.
 	Unusable Why = "unusable"
 )
 
@@ -87,7 +87,8 @@ type place struct {
 	dependency bool
 	levels     int
 
-	entries []fs.DirEntry
+	entries  []fs.DirEntry
+	unlisted error
 }
 
 // stranger is an untracked entry, which the ignore rules must be asked about.
@@ -103,8 +104,7 @@ func (s *survey) run(ctx context.Context) error {
 		readers.SetLimit(8)
 		for _, at := range level {
 			readers.Go(func() error {
-				// What cannot be listed here cannot be listed inside either.
-				at.entries, _ = os.ReadDir(filepath.Join(s.root, string(at.path)))
+				at.entries, at.unlisted = os.ReadDir(filepath.Join(s.root, string(at.path)))
 				return nil
 			})
 		}
@@ -121,6 +121,14 @@ func (s *survey) run(ctx context.Context) error {
 func (s *survey) judge(ctx context.Context, level []*place) (next []*place, err error) {
 	strangers := map[*repo][]stranger{}
 	for _, at := range level {
+		if at.unlisted != nil && at.path == top {
+			return nil, at.unlisted
+		}
+		// The sandbox could open a closed folder with chmod.
+		if at.unlisted != nil || at.path != top && s.holdsRepo(at.path) {
+			s.hidden = append(s.hidden, Hidden{at.path, Unusable})
+			continue
+		}
 		if err := s.enterRepo(ctx, at); err != nil {
 			return nil, err
 		}
@@ -149,6 +157,12 @@ func (s *survey) judge(ctx context.Context, level []*place) (next []*place, err 
 	return next, nil
 }
 
+// holdsRepo reports whether dir is a repository's .git under another name.
+func (s *survey) holdsRepo(dir Path) bool {
+	full := filepath.Join(s.root, string(dir))
+	return slices.ContainsFunc(s.repos, func(r *repo) bool { return r.commonDir == full || r.gitDir == full })
+}
+
 // enterRepo notices that at is the top of a repository.
 func (s *survey) enterRepo(ctx context.Context, at *place) error {
 	if !slices.ContainsFunc(at.entries, func(e fs.DirEntry) bool { return e.Name() == gitName }) {
@@ -169,6 +183,9 @@ func (s *survey) enterRepo(ctx context.Context, at *place) error {
 		s.hidden = append(s.hidden, Hidden{at.path.join(gitName), Unusable})
 		return nil
 	}
+	if p := at.path.join(gitName); selects(s.visibility.Hide, p) {
+		s.hidden = append(s.hidden, Hidden{p, Asked})
+	}
 	s.repos, at.repo = append(s.repos, r), r
 	return nil
 }
@@ -182,7 +199,8 @@ func (s *survey) judgeStranger(next []*place, f stranger, ignored bool) []*place
 		return s.decide(next, at, f.entry, Unusable)
 	case at.hiddenFor != "" || at.shown:
 		return s.decide(next, at, f.entry, at.hiddenFor)
-	case at.dependency && strings.HasPrefix(name, ".env") && likelySecret(name), !at.dependency && likelySecret(name):
+	// Packages have names such as "secrets", and bring certificates deep within them.
+	case likelySecret(name) && (!at.dependency || strings.HasPrefix(name, ".env") || at.levels > 0 && f.entry.Type().IsRegular()):
 		return s.decide(next, at, f.entry, Secret)
 	case at.dependency:
 		return s.decide(next, at, f.entry, "")

@@ -27,7 +27,7 @@ type Outcome struct {
 	Branches []Branch
 	// Conflicts, Declined and Refused were chosen and not written.
 	Conflicts, Declined, Refused []Change
-	// Late changed in the sandbox after the review.
+	// Late changed in the sandbox after the review, or was not part of it.
 	Late []Path
 	// Ignored is as in Set.
 	Ignored []Path

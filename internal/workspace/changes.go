@@ -20,6 +20,12 @@ type Set struct {
 // Empty reports whether there is nothing to bring back.
 func (s *Set) Empty() bool { return len(s.Changes) == 0 && len(s.Branches) == 0 }
 
+// Spent reports whether dropping the work would lose nothing but caches and
+// installed dependencies.
+func (s *Set) Spent() bool {
+	return s.Empty() && !slices.ContainsFunc(s.Ignored, func(p Path) bool { return !slices.Contains(generatedFolders, p.base()) })
+}
+
 // Change is one path that differs. Each reason is empty unless it applies.
 type Change struct {
 	Path Path `json:"path"`
@@ -78,7 +84,8 @@ func (w *Work) Changes(ctx context.Context) (set Set, err error) {
 
 // Review freezes the set and passes it to show, which may call Patch and Log.
 // From then on Apply writes these contents, whatever the sandbox does later.
-// named are paths to include even if they are ignored.
+// If paths are named, the set is only those, even if they are ignored, and the
+// rest stays as it was last reviewed.
 func (w *Work) Review(ctx context.Context, named []Path, show func(Set) error) error {
 	return w.edit(func() error {
 		if w.Interrupted() {
@@ -88,14 +95,34 @@ func (w *Work) Review(ctx context.Context, named []Path, show func(Set) error) e
 		if err != nil {
 			return err
 		}
-		if err := w.writeJSON(reviewFile, set); err != nil {
+		var review Set
+		if err := w.readJSON(reviewFile, &review); err != nil && !absent(err) {
 			return err
 		}
-		if err := w.contents().keepOnly(set.Changes); err != nil {
+		set = set.Only(named)
+		review = review.replacing(named, set)
+		if err := w.writeJSON(reviewFile, review); err != nil {
+			return err
+		}
+		if err := w.contents().keepOnly(review.Changes); err != nil {
 			return err
 		}
 		return show(set)
 	})
+}
+
+// replacing returns s with part in place of what it has in paths.
+func (s *Set) replacing(paths []Path, part Set) Set {
+	if len(paths) == 0 || slices.Contains(paths, top) {
+		return part
+	}
+	inside := func(p Path) bool { return p.withinAny(paths) }
+	return Set{
+		Changes:  append(slices.DeleteFunc(slices.Clone(s.Changes), func(c Change) bool { return inside(c.Path) }), part.Changes...),
+		Branches: s.Branches,
+		Ignored:  append(slices.DeleteFunc(slices.Clone(s.Ignored), inside), part.Ignored...),
+		Emptied:  append(slices.DeleteFunc(slices.Clone(s.Emptied), inside), part.Emptied...),
+	}
 }
 
 func (w *Work) gather(ctx context.Context, named []Path, keep bool) (Set, error) {

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,7 +77,7 @@ func (w *Work) branches(upper *os.Root) (found []Branch) {
 	return found
 }
 
-// readHeads returns the sandbox's branches, and the one that it is on.
+// readHeads returns the sandbox's branches and newest stash, and the one that it is on.
 func readHeads(upper, history *os.Root, dir Path) (heads map[string]string, current string) {
 	seen := func(name string) string {
 		if info, _ := lstat(upper, dir.join(name)); info != nil {
@@ -85,7 +86,9 @@ func readHeads(upper, history *os.Root, dir Path) (heads map[string]string, curr
 		return readText(history, dir.join(name))
 	}
 	heads = parseRefs(seen("packed-refs"))
+	stash := cmp.Or(seen("refs/stash"), heads["refs/stash"])
 	maps.DeleteFunc(heads, func(ref, _ string) bool { return !strings.HasPrefix(ref, headsPrefix) })
+	heads["stash"] = stash
 	for _, p := range filesBeneath(upper, dir.join(headsPrefix), 10_000) {
 		if !strings.HasSuffix(string(p), ".lock") {
 			heads[p.from(dir)] = readText(upper, p)
@@ -140,9 +143,26 @@ func filesBeneath(root *os.Root, dir Path, limit int) (files []Path) {
 	return files
 }
 
-// quarantine returns a repository of hutch's own making that has the user's
-// objects and copies of the sandbox's, and the user's tips as exclusions.
+// quarantined is a result of makeQuarantine.
+type quarantined struct {
+	git   git
+	known string
+	err   error
+}
+
+// quarantine is makeQuarantine, once for all the branches of one command.
 func (w *Work) quarantine(ctx context.Context, repo Path) (g git, known string, err error) {
+	q, ok := w.quarantines[repo]
+	if !ok {
+		q.git, q.known, q.err = w.makeQuarantine(ctx, repo)
+		w.quarantines[repo] = q
+	}
+	return q.git, q.known, q.err
+}
+
+// makeQuarantine returns a repository of hutch's own making that has the user's
+// objects and copies of the sandbox's, and the user's tips as exclusions.
+func (w *Work) makeQuarantine(ctx context.Context, repo Path) (g git, known string, err error) {
 	at := slices.IndexFunc(w.Repos, func(r storedRepo) bool { return r.Path == repo })
 	if at < 0 {
 		return g, "", fmt.Errorf("%s is not one of the run's repositories", repo)
@@ -157,6 +177,7 @@ func (w *Work) quarantine(ctx context.Context, repo Path) (g git, known string, 
 	if g, err = scratchGit(ctx, dir, w.Repos[at].ObjectFormat); err != nil {
 		return g, "", err
 	}
+	g = g.with("GIT_ALLOC_LIMIT=1g") // a small object can claim any size
 	err = errors.Join(
 		os.WriteFile(filepath.Join(dir, "objects/info/alternates"), []byte(w.Repos[at].Objects+"\n"), 0o600),
 		copyIfRegular(filepath.Join(dir, "shallow"), w.path(historyDir, string(repo), gitName), "shallow"),
@@ -170,8 +191,9 @@ func (w *Work) quarantine(ctx context.Context, repo Path) (g git, known string, 
 		return g, "", err
 	}
 	defer upper.Close()
+	var free freeBytes
 	for _, p := range filesBeneath(upper, objects, maxEntries) {
-		if err := admitObject(ctx, g, upper, p, p.from(objects)); err != nil && !absent(err) {
+		if err := admitObject(ctx, g, upper, p, p.from(objects), &free); err != nil && !absent(err) {
 			return g, "", err
 		}
 	}
@@ -192,7 +214,7 @@ func (w *Work) tempDir() (string, error) {
 
 // admitObject copies a loose object, or indexes a pack afresh. Indexes, commit
 // graphs and alternates that the sandbox wrote stay behind.
-func admitObject(ctx context.Context, g git, upper *os.Root, p Path, name string) error {
+func admitObject(ctx context.Context, g git, upper *os.Root, p Path, name string, free *freeBytes) error {
 	loose := looseObject.MatchString(name)
 	if !loose && !packFile.MatchString(name) {
 		return nil
@@ -202,6 +224,9 @@ func admitObject(ctx context.Context, g git, upper *os.Root, p Path, name string
 		return err
 	}
 	defer from.Close()
+	if err := cmp.Or(ctx.Err(), free.spend(info), checkRoom(g.dir, info.Size())); err != nil {
+		return err
+	}
 	data := io.LimitReader(from, info.Size())
 	if !loose {
 		return g.run(ctx, data, io.Discard, "index-pack", "--stdin")
@@ -254,7 +279,7 @@ func (w *Work) bringBack(ctx context.Context, b Branch) (string, error) {
 	if err := g.run(ctx, strings.NewReader(objects), pack, "pack-objects", "--quiet", "--stdout", "--local", "--non-empty"); err != nil {
 		return "", err
 	}
-	user := userGit(filepath.Join(w.Root(), string(b.Repo)))
+	user := ownersGit(filepath.Join(w.Root(), string(b.Repo)))
 	if size, _ := pack.Seek(0, io.SeekEnd); size > 0 {
 		if err := user.run(ctx, io.NewSectionReader(pack, 0, size), io.Discard, "index-pack", "--stdin", "--strict"); err != nil {
 			return "", fmt.Errorf("git refused the commits of %s: %w", b.Name, err)

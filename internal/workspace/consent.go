@@ -11,6 +11,9 @@ import (
 	"unicode"
 )
 
+// maxRulesSize bounds a .gitignore that is compared rule by rule.
+const maxRulesSize = 1 << 20
+
 // runLater lists, in lower case, the files and folders that something on the
 // host acts on without being asked. A pattern may span two names.
 var runLater = []struct {
@@ -23,20 +26,22 @@ var runLater = []struct {
 	}},
 	{"an editor runs it", []string{
 		".vscode", "*.code-workspace", ".idea", ".run", ".zed", ".fleet", ".helix", ".devcontainer", ".devcontainer.json", "*.sublime-project",
-		".dir-locals*.el", ".exrc", ".vimrc", ".nvimrc", ".nvim.lua", ".lazy.lua",
+		".dir-locals*.el", ".exrc", ".vimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".vim", ".neoconf.json",
 	}},
 	{"an agent obeys it", []string{
 		".claude", ".claude.json", ".codex", ".gemini", ".copilot", ".cursor", ".cursorrules", ".windsurf*", ".agents", ".aider*", ".continue", ".opencode", "opencode.json*",
 		".mcp.json", "claude.md", "claude.local.md", "agents.md", "gemini.md", ".github/copilot*", ".github/hooks", ".github/agents", ".github/instructions", "hutch.toml",
+		"agents.override.md", ".github/prompts", ".github/skills", ".clinerules", ".roo", ".kiro", ".qwen", ".junie", ".amazonq",
 	}},
 	{"a shell runs it", []string{
 		".envrc", ".env", ".autoenv*", ".bashrc", ".bash_*", ".profile", ".zshrc", ".zshenv", ".zprofile", ".zlogin", "config.fish",
-		"mise.toml", ".mise*", "mise.*.toml", ".tool-versions", ".gdbinit", ".lldbinit",
+		"mise.toml", ".mise*", "mise.*.toml", ".tool-versions", ".gdbinit", ".lldbinit", ".direnv", ".config/mise*",
 	}},
 	{"git runs or obeys it", []string{
 		".husky", ".githooks", ".pre-commit-config.y*ml", "lefthook*", ".lefthook*", ".gitmodules", ".gitconfig", ".gitattributes", ".lfsconfig",
 	}},
-	{"a package manager obeys it", []string{".npmrc", ".yarnrc*", ".yarn/releases", ".yarn/plugins", ".pnpmfile.*", ".cargo", ".mvn"}},
+	{"a package manager obeys it", []string{".npmrc", ".yarnrc*", ".yarn/releases", ".yarn/plugins", ".pnpmfile.*", ".cargo", ".mvn", ".bundle", "bunfig.toml", "rust-toolchain*"}},
+	{"a version control system obeys it", []string{".hg", ".jj", ".sl", ".svn"}},
 }
 
 func whyRunLater(p Path) string {
@@ -74,12 +79,12 @@ func isGitPart(name string) bool {
 }
 
 // looksLikeGitDir reports whether dir, with both sides' entries, would pass
-// git's test for a bare repository.
-func (sc *scanner) looksLikeGitDir(dir Path) bool {
+// git's test for a bare repository. It goes by the names that the scan listed,
+// since a running sandbox could take one away for the moment of a second look.
+func (sc *scanner) looksLikeGitDir(dir Path, listed []string) bool {
 	has := func(name string) bool {
-		ours, _ := lstat(sc.upper, dir.join(name))
 		theirs, _ := lstat(sc.host, dir.join(name))
-		return ours != nil && !isWhiteout(ours) || theirs != nil
+		return theirs != nil || slices.ContainsFunc(listed, func(ours string) bool { return foldName(ours) == foldName(name) })
 	}
 	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }
@@ -93,6 +98,9 @@ func (sc *scanner) whyConsent(c Change) (string, error) {
 			return "your git config or a link makes the host run it", nil
 		}
 	}
+	if foldName(c.Path.base()) == ".gitignore" && sc.mayReveal(c) {
+		return "it may stop ignoring files that were hidden, and so show them to the next run", nil
+	}
 	if c.New.Kind != Link {
 		return "", nil
 	}
@@ -100,20 +108,80 @@ func (sc *scanner) whyConsent(c Change) (string, error) {
 	if foldName(c.Path.base()) == ".github" || foldName(c.Path.base()) == ".yarn" {
 		return "it is a link in place of a folder that the host runs files from", nil
 	}
-	target, err := sc.linkTarget(c)
-	if err != nil || !leadsOut(c.Path, target) && !sc.isHidden(c.Path.dir().join(target)) {
+	target, err := sc.newText(c)
+	if err != nil || !leadsOut(c.Path, target) && !sc.mayReachUnseen(c.Path, target) {
 		return "", err
 	}
 	return "it is a link to something that the sandbox could not see", nil
 }
 
-// linkTarget prefers the frozen target, since the link may have changed again.
-func (sc *scanner) linkTarget(c Change) (string, error) {
-	if !sc.keep {
-		return sc.upper.Readlink(string(c.Path))
+// newText returns a small file's text or a link's target. It prefers the frozen
+// one, since the sandbox may have changed it again.
+func (sc *scanner) newText(c Change) (string, error) {
+	if !sc.keep || c.New.Digest == "" {
+		return textAt(sc.upper, c.Path)
 	}
-	target, err := os.ReadFile(sc.work.contents().path(c.New))
-	return string(target), err
+	text, err := os.ReadFile(sc.work.contents().path(c.New))
+	return string(text), err
+}
+
+func textAt(root *os.Root, p Path) (string, error) {
+	text := cappedBuffer{most: maxRulesSize}
+	_, err := readEntry(root, p, &text)
+	return text.String(), err
+}
+
+// mayReveal reports whether a change to a .gitignore could take a hidden file
+// out of its rules.
+func (sc *scanner) mayReveal(c Change) bool {
+	if !slices.ContainsFunc(sc.work.Hidden, func(h Hidden) bool { return h.Why == Ignored && h.Path.Within(c.Path.dir()) }) {
+		return false
+	}
+	if c.New.Kind == Link || max(c.Old.Size, c.New.Size) > maxRulesSize {
+		return true
+	}
+	before, oldErr := textAt(sc.host, c.Path)
+	after, newErr := sc.newText(c)
+	return oldErr != nil || newErr != nil || !onlyIgnoresMore(before, after)
+}
+
+// onlyIgnoresMore reports whether after has every rule of before, in order, and
+// no exception of its own.
+func onlyIgnoresMore(before, after string) bool {
+	rules := func(text string) (rules []string) {
+		for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+			if line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"); line != "" && line[0] != '#' {
+				rules = append(rules, line)
+			}
+		}
+		return rules
+	}
+	missing := rules(before)
+	for _, rule := range rules(after) {
+		if len(missing) > 0 && rule == missing[0] {
+			missing = missing[1:]
+		} else if rule[0] == '!' {
+			return false
+		}
+	}
+	return len(missing) == 0
+}
+
+// mayReachUnseen reports whether a link at p could get to something hidden, or
+// out of the folder, by way of other links. The sandbox can add those later, so
+// it is enough that the target has a hidden name in it.
+func (sc *scanner) mayReachUnseen(p Path, target string) bool {
+	full := p.dir().join(target)
+	if sc.isHidden(full) || slices.ContainsFunc(strings.Split(target, "/"), func(name string) bool { return sc.hiddenNames[name] }) {
+		return true
+	}
+	for at := range full.upwards {
+		if resolved, err := filepath.EvalSymlinks(filepath.Join(sc.work.Root(), string(at))); err == nil {
+			rel, err := filepath.Rel(sc.work.Root(), resolved)
+			return err != nil || leadsOut(top, rel) || sc.isHidden(Path(rel))
+		}
+	}
+	return false
 }
 
 // leadsOut reports whether a link at p could lead out of the workspace or into
@@ -168,6 +236,9 @@ func (sc *scanner) findWatched(ctx context.Context) (watched []Path) {
 			switch {
 			case s.key == "core.hookspath" || s.key == "core.fsmonitor":
 				add(g.dir, s.value)
+				if filepath.IsLocal(s.value) && s.key == "core.hookspath" {
+					addLinks(filepath.Join(g.dir, s.value))
+				}
 			case strings.HasPrefix(s.key, "include") && strings.HasSuffix(s.key, ".path"):
 				add(gitDir, s.value)
 			}

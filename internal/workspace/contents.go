@@ -18,6 +18,11 @@ func (c contents) take(root *os.Root, p Path) (Entry, error) {
 	if err := os.MkdirAll(string(c), 0o700); err != nil {
 		return Entry{}, err
 	}
+	if info, _ := lstat(root, p); info != nil && info.Size() <= maxFileSize {
+		if err := checkRoom(string(c), info.Size()); err != nil {
+			return Entry{}, err
+		}
+	}
 	f, err := os.CreateTemp(string(c), "taking")
 	if err != nil {
 		return Entry{}, err

@@ -8,8 +8,10 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 const gitName = ".git"
@@ -19,11 +21,25 @@ const gitName = ".git"
 type git struct {
 	dir string
 	env []string
+	// as, if set, is the user to run as.
+	as *syscall.Credential
 }
 
 // userGit is git in one of the user's own repositories.
 func userGit(worktree string) git {
 	return git{dir: worktree, env: []string{"GIT_DIR=" + gitName, "GIT_WORK_TREE=."}}
+}
+
+// ownersGit is userGit for writing. Root acts as the repository's owner, who
+// must be able to change what it makes.
+func ownersGit(worktree string) git {
+	g := userGit(worktree)
+	var st syscall.Stat_t
+	if os.Geteuid() == 0 && syscall.Lstat(filepath.Join(worktree, gitName), &st) == nil && st.Uid != 0 {
+		g = g.with("GIT_CONFIG_GLOBAL=/dev/null")
+		g.as = &syscall.Credential{Uid: st.Uid, Gid: st.Gid}
+	}
+	return g
 }
 
 // scratchGit makes an empty bare repository in dir, which reads no one's config.
@@ -33,22 +49,26 @@ func scratchGit(ctx context.Context, dir, objectFormat string) (git, error) {
 	return g, err
 }
 
-func (g git) with(env ...string) git { return git{dir: g.dir, env: slices.Concat(g.env, env)} }
+func (g git) with(env ...string) git {
+	g.env = slices.Concat(g.env, env)
+	return g
+}
 
 func (g git) run(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) error {
-	inert := []string{"-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "protocol.allow=never", "-c", "gc.auto=0"}
+	inert := []string{"-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "gc.auto=0"}
 	cmd := exec.CommandContext(ctx, "git", slices.Concat(inert, args)...)
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "GIT_") && !strings.HasPrefix(v, "GIT_CONFIG_GLOBAL=") && !strings.HasPrefix(v, "GIT_CONFIG_NOSYSTEM=")
 	})
-	cmd.Env = slices.Concat(inherited, []string{"GIT_OPTIONAL_LOCKS=0", "GIT_NO_LAZY_FETCH=1", "GIT_NO_REPLACE_OBJECTS=1", "LC_ALL=C"}, g.env)
-	var stderr cappedBuffer
+	cmd.Env = slices.Concat(inherited, []string{"GIT_OPTIONAL_LOCKS=0", "GIT_ALLOW_PROTOCOL=", "GIT_NO_LAZY_FETCH=1", "GIT_NO_REPLACE_OBJECTS=1", "LC_ALL=C"}, g.env)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: g.as}
+	stderr := cappedBuffer{most: 2000}
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = g.dir, stdin, stdout, &stderr
 	switch err := cmd.Run(); {
 	case errors.Is(err, exec.ErrNotFound):
 		return fmt.Errorf("this needs git; install it: %w", err)
 	case err != nil:
-		return fmt.Errorf("git %s in %s: %s (%w)", args[0], g.dir, strings.TrimSpace(string(stderr)), err)
+		return fmt.Errorf("git %s in %s: %s (%w)", args[0], g.dir, strings.TrimSpace(stderr.String()), err)
 	}
 	return nil
 }
@@ -106,9 +126,14 @@ func splitNUL(list string) []string {
 }
 
 // cappedBuffer keeps the start of what is written to it.
-type cappedBuffer []byte
+type cappedBuffer struct {
+	most int
+	kept []byte
+}
+
+func (b *cappedBuffer) String() string { return string(b.kept) }
 
 func (b *cappedBuffer) Write(p []byte) (int, error) {
-	*b = append(*b, p[:min(len(p), 2000-len(*b))]...)
+	b.kept = append(b.kept, p[:min(len(p), b.most-len(b.kept))]...)
 	return len(p), nil
 }

@@ -145,7 +145,14 @@ func keepInIndex(ctx context.Context, r *repo, standIn string, hidden []Hidden) 
 	if files.Len() == 0 {
 		return nil
 	}
-	_, err := r.git.with("GIT_INDEX_FILE="+filepath.Join(standIn, "index")).
-		output(ctx, strings.NewReader(files.String()), "update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin")
-	return err
+	index := filepath.Join(standIn, "index")
+	info, err := os.Stat(index)
+	if err != nil {
+		return err
+	}
+	// Writing an index runs the config's filters on recent files, so git gets an
+	// empty folder for its work tree. The old time has the sandbox's git check them.
+	g := git{dir: filepath.Join(standIn, "refs/tags"), env: []string{"GIT_DIR=" + r.gitDir, "GIT_WORK_TREE=.", "GIT_INDEX_FILE=" + index}}
+	_, err = g.output(ctx, strings.NewReader(files.String()), "update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin")
+	return errors.Join(err, os.Chtimes(index, info.ModTime(), info.ModTime()))
 }

@@ -17,6 +17,8 @@ const (
 	// maxEntries bounds the paths that one scan looks at.
 	maxEntries = 1_000_000
 	maxDepth   = 200
+	// maxPathBytes bounds the length of those paths together.
+	maxPathBytes = 256 << 20
 )
 
 // scanner compares the upper directory with the user's folder.
@@ -31,10 +33,15 @@ type scanner struct {
 	named []Path
 	keep  bool
 
+	// hiddenNames has the last name of each hidden path.
+	hiddenNames map[string]bool
+
 	hidden  map[Path]bool
 	tracked map[Path]map[string]bool
 	watched []Path
-	seen    int
+
+	seen, pathBytes int
+	free            freeBytes
 }
 
 // node is one path as both sides have it.
@@ -56,8 +63,9 @@ func isDir(info fs.FileInfo) bool { return info != nil && info.IsDir() }
 
 func (w *Work) scan(ctx context.Context, named []Path, keep bool) (_ *scanner, err error) {
 	sc := &scanner{work: w, named: named, keep: keep, hidden: map[Path]bool{}, tracked: map[Path]map[string]bool{}}
+	sc.hiddenNames = map[string]bool{}
 	for _, h := range w.Hidden {
-		sc.hidden[h.Path] = true
+		sc.hidden[h.Path], sc.hiddenNames[h.Path.base()] = true, true
 	}
 	if sc.host, err = os.OpenRoot(w.Root()); err != nil {
 		return nil, fmt.Errorf("the folder of run %s cannot be opened; put it back, or discard the run: %w", w.Name, err)
@@ -109,7 +117,7 @@ func (sc *scanner) walk(ctx context.Context) error {
 	return err
 }
 
-var errTooMany = fmt.Errorf("the run changed over %d paths; have the repository ignore what it generated", maxEntries)
+var errTooMany = fmt.Errorf("the run changed over %d paths, or very many long ones; have the repository ignore what it generated", maxEntries)
 
 func (sc *scanner) look(parent node, p Path) (n node, err error) {
 	n = node{path: p, sealed: parent.sealed, inGitDir: parent.inGitDir, wanted: parent.wanted}
@@ -142,10 +150,11 @@ func (sc *scanner) children(n node) (inner []node, entries int, err error) {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	if sc.seen += len(names); sc.seen > maxEntries {
+	sc.pathBytes += len(names) * len(n.path)
+	if sc.seen += len(names); sc.seen > maxEntries || sc.pathBytes > maxPathBytes {
 		return nil, 0, errTooMany
 	}
-	madeGitDir := sc.looksLikeGitDir(n.path)
+	madeGitDir := sc.looksLikeGitDir(n.path, names)
 	for _, name := range names {
 		child, err := sc.look(n, n.path.join(name))
 		child.inGitDir = child.inGitDir || madeGitDir && (n.path != top || isGitPart(name))
@@ -212,6 +221,9 @@ func (sc *scanner) visit(ctx context.Context, n node, depth int) (inner []node, 
 
 func (sc *scanner) compare(ctx context.Context, n node) (err error) {
 	c := Change{Path: n.path}
+	if err := sc.free.spend(n.upper); err != nil {
+		return err
+	}
 	if sc.keep {
 		c.New, err = sc.work.contents().take(sc.upper, n.path)
 	} else {
@@ -219,6 +231,9 @@ func (sc *scanner) compare(ctx context.Context, n node) (err error) {
 	}
 	if err != nil {
 		return err
+	}
+	if n.upper == nil || c.New.Size > n.upper.Size() {
+		sc.free.spent += c.New.Size // it grew after it was measured
 	}
 	if c.Old, err = readEntry(sc.host, n.path, io.Discard); err != nil {
 		return err

@@ -46,6 +46,8 @@ type Work struct {
 	record
 	// running is set from Begin to End.
 	running *flock.Flock
+	// quarantines last for one edit, as the scratch folder does.
+	quarantines map[Path]quarantined
 }
 
 // record is the stored form of a Work.
@@ -168,6 +170,7 @@ func (w *Work) edit(f func() error) error {
 	} else if err != nil {
 		return err
 	}
+	w.quarantines = map[Path]quarantined{}
 	defer func() { _ = os.RemoveAll(w.path(scratchDir)) }()
 	return f()
 }

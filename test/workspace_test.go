@@ -192,11 +192,14 @@ func TestWorkspaceHidesSecretsAndNeverReturnsThemAsDeletions(t *testing.T) {
 			git config http.extraHeader 'Authorization: MARKER'; git config credential.helper '!echo MARKER'`)
 		cmd := d.command("run", "--show", "private/shown", "--hide", "src/b", "--", "bash", "-c", `
 			cat draft node_modules/m/index.js private/shown .env.example; git remote get-url origin; git status --short; ls src
-			env; sudo -n umount -l "$PWD" 2>/dev/null; grep -rs MARKER . .. "$PWD" /.hutch/shares /var/lib/hutch; rm -rf src private; echo mine > .env`)
+			env; grep -rs MARKER . .. "$PWD" /.hutch/shares /var/lib/hutch; rm -rf src private; echo mine > .env`)
 		cmd.Env = append(cmd.Env, "PARENT=MARKER")
 		run := cmd.Run(t)
 		wantText(t, run.Stdout, "draft\nmodule\nshown\nexample\nhttps://example.com/r\n", "!MARKER", "! D src/b", "!\nb\n")
 		wantText(t, run.Stderr, "hid .env", "src/server.pem (likely secret)", "debug.log", "private/notes")
+
+		uncovered := d.agent(`here=$PWD; cd /; umount -l "$here"; [ ! -e "$here/draft" ]; grep -rs MARKER "$here" /.hutch/shares /var/lib/hutch || true`, "--user", "root")
+		wantText(t, uncovered.Stdout, "!MARKER")
 
 		wantText(t, d.hutch("apply").Stderr, "nothing was applied", ".env", "it was hidden")
 		d.hutch("apply", "--skip-conflicts")
@@ -323,13 +326,14 @@ func TestWorkSurvivesEveryWayThatARunEnds(t *testing.T) {
 		"interrupt": signal(syscall.SIGINT), "hangup": signal(syscall.SIGHUP), "kill": signal(syscall.SIGKILL), "kernel": killKernel,
 	} {
 		run := d.start("--name", "job")
-		run.do("echo " + name + " > " + name)
+		run.do("echo " + name + " > " + name + "; touch ~/" + name)
 		stop(run)
 		_ = run.cmd.Wait()
 		wantNoProcessOn(t, d.server.Data)
 		d.hutch("apply").OK(t)
 		d.want("cat "+name, name)
 	}
+	d.agent(`[ -e ~/interrupt ]; [ -e ~/hangup ]`, "--name", "job")
 }
 
 func TestNamedRunKeepsItsPackagesAndSeesTheUsersLaterEdits(t *testing.T) {
@@ -370,6 +374,14 @@ func TestInterruptedApplyCanBeUndoneOrFinished(t *testing.T) {
 	if d.fingerprint(outsideGit) != strings.TrimSpace(run.Stdout) {
 		t.Fatalf("finishing left:\n%s", d.sh("ls -lAR"))
 	}
+}
+
+func TestNamelessRunKeepsWhatItBuiltAndHugeFilesAreOnlyNamed(t *testing.T) {
+	d := newDesk(t, false, smallRepo)
+	wantText(t, d.agent(`mkdir node_modules; touch node_modules/m`).Stderr, "dropped caches")
+	wantText(t, d.agent(`head -c 9M /dev/zero | tr '\0' x > built.log`).Stderr, "kept for its ignored paths: built.log")
+	wantText(t, d.hutch("diff", "built.log").OK(t), "not shown: built.log is over 8MiB", "!xxx")
+	d.want(`"$0" apply built.log > /dev/null; stat -c %s built.log`, "9437184")
 }
 
 func TestNewerWorkIsRefusedUntouched(t *testing.T) {

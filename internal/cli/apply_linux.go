@@ -82,9 +82,9 @@ func (a *applier) run(cmd *cobra.Command, args []string) error {
 		notef(cmd, "once you have read them, write those with `hutch apply %s --consent PATH`", w.Name)
 	}
 	if len(out.Late) > 0 {
-		notef(cmd, "left out what changed after you looked: %s; see it with `hutch diff %s`, then apply again", somePaths(out.Late), w.Name)
+		notef(cmd, "left out what you have not looked at, or what changed after you looked: %s; see it with `hutch diff %s`, then apply again", somePaths(out.Late), w.Name)
 	}
-	if len(left) > 0 {
+	if len(left)+len(out.Late) > 0 {
 		return exitStatus(exitFailure)
 	}
 	return retire(cmd, w)
@@ -125,8 +125,17 @@ func retire(cmd *cobra.Command, w *workspace.Work) error {
 	if err != nil || !rest.Empty() {
 		return err
 	}
+	return dropIfSpent(cmd, w, rest)
+}
+
+// dropIfSpent drops a nameless run whose rest is empty, unless it built something.
+func dropIfSpent(cmd *cobra.Command, w *workspace.Work, rest workspace.Set) error {
+	if !rest.Spent() {
+		notef(cmd, "run %s is kept for its ignored paths: %s; take one with `hutch apply %[1]s PATH`, or drop them with `hutch discard %[1]s`", w.Name, somePaths(rest.Ignored))
+		return nil
+	}
 	if len(rest.Ignored) > 0 {
-		notef(cmd, "dropped changes to ignored paths: %s", somePaths(rest.Ignored))
+		notef(cmd, "dropped caches and dependencies, which a run with --name keeps: %s", somePaths(rest.Ignored))
 	}
 	return w.Discard()
 }

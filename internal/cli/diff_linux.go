@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/hutchbox/hutch/internal/size"
 	"github.com/hutchbox/hutch/internal/termtext"
 	"github.com/hutchbox/hutch/internal/workspace"
 )
@@ -23,8 +24,8 @@ func diffCommand() *cobra.Command {
 		Short: "Show what a run changed",
 		Long: `Show what a run changed in its view of your folder. It works during the run too.
 
-This freezes the changes: "hutch apply" then writes these contents, and leaves out
-whatever the sandbox does later, until you look again.`,
+This freezes the changes that it lists: "hutch apply" then writes these contents, and
+leaves out other paths and whatever the sandbox does later, until you look again.`,
 		Example: `  hutch diff
   hutch diff fix-login -- src
   hutch diff --patch > fix.patch`,
@@ -37,8 +38,8 @@ whatever the sandbox does later, until you look again.`,
 			if err != nil {
 				return err
 			}
-			return w.Review(cmd.Context(), paths, func(all workspace.Set) error {
-				switch set := all.Only(paths); {
+			return w.Review(cmd.Context(), paths, func(set workspace.Set) error {
+				switch {
 				case wantsJSON(cmd):
 					return printJSON(cmd, set)
 				case patch:
@@ -122,8 +123,18 @@ func printReview(cmd *cobra.Command, w *workspace.Work, set workspace.Set, summa
 	return printEscapedPatch(cmd, w, set.Changes, false)
 }
 
+// maxShownFile bounds a file whose lines are shown, and with it the length of a line.
+const maxShownFile = 8 * size.MiB
+
 // printEscapedPatch shows every character that could hide or reorder a line.
 func printEscapedPatch(cmd *cobra.Command, w *workspace.Work, changes []workspace.Change, binary bool) error {
+	changes = slices.DeleteFunc(slices.Clone(changes), func(c workspace.Change) bool {
+		large := max(c.Old.Size, c.New.Size) > maxShownFile
+		if large {
+			fmt.Fprintf(cmd.OutOrStdout(), "not shown: %s is over %s; `hutch diff --patch > FILE` has it\n", pathText(c.Path), size.Bytes(maxShownFile))
+		}
+		return large
+	})
 	raw, feed := io.Pipe()
 	written := make(chan struct{})
 	go func() {

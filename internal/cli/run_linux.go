@@ -104,6 +104,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err := space.pickUp(cmd, r, &options, &request); err != nil {
 		return err
 	}
+	if err := space.checkTemplate(r.template); err != nil {
+		return err
+	}
 	var sandbox *privateSandbox
 	err = interruptible(cmd.Context(), signals, func(ctx context.Context) (err error) {
 		sandbox, err = startPrivate(ctx, options, request)
@@ -128,7 +131,11 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	a := &r.attachment
 	a.command = client.Command{Args: args, User: r.user, Dir: cmp.Or(r.dir, space.workdir), Env: r.machine.env.pairs, EndWithLeader: true}
 	a.terminal, a.ownsSandbox = r.terminal.wanted(), true
+	stopGuard := space.guardDisk(cmd.Context(), sandbox, options.Settings.Sandbox.DiskReserve)
 	err = withShellHint(a.run(cmd, sandbox.Sandbox, signals), args)
+	if full := stopGuard(); full != nil {
+		return full
+	}
 	r.report(cmd, sandbox)
 	space.keep(cmd, sandbox, r.template)
 	return err

@@ -13,8 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/hostroot"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/server"
+	"github.com/hutchbox/hutch/internal/template"
 	"github.com/hutchbox/hutch/internal/workspace"
 )
 
@@ -63,8 +65,12 @@ func (f *spaceFlags) applyMounts(request *apiv1.NewSandbox, settings *server.Set
 type space struct {
 	work    *workspace.Work
 	workdir string
+	// layer is the folder that takes what the sandbox writes.
+	layer string
 	// note is for the user, once the sandbox has started.
 	note string
+	// hides is set if the sandbox must not see all that is in the folder.
+	hides bool
 }
 
 // begin lays out the workspace and adds it to options.
@@ -102,7 +108,7 @@ func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions) (sp
 	for _, objects := range view.Objects {
 		options.Shares[objects.Guest] = sandbox.Share{Source: objects.Host, ReadOnly: true}
 	}
-	s := space{work: work, workdir: here}
+	s := space{work: work, workdir: here, layer: view.Layer, hides: len(view.Hidden)+len(view.Objects) > 0}
 	for _, h := range view.Hidden {
 		if hidden := filepath.Join(root, string(h.Path)); here == hidden || strings.HasPrefix(here, hidden+"/") {
 			s.end(cmd)
@@ -137,12 +143,21 @@ func (s space) pickUp(cmd *cobra.Command, r *runner, options *server.EmbedOption
 	return nil
 }
 
+// checkTemplate refuses a root that has the real folder in it, where the
+// sandbox's root could uncover it.
+func (s space) checkTemplate(name string) error {
+	if s.hides && name == template.Host && hostroot.Shows(s.work.Root()) {
+		return fmt.Errorf("the host template shows all of %s, as part of a system directory, so nothing in it can be hidden; move it, or pass --template base", s.work.Root())
+	}
+	return nil
+}
+
 // keep saves what a named run installed.
-func (s space) keep(cmd *cobra.Command, p *privateSandbox, template string) {
+func (s space) keep(cmd *cobra.Command, p *privateSandbox, ref string) {
 	if s.work == nil || !s.work.Named {
 		return
 	}
-	if err := p.server.Keep(context.WithoutCancel(cmd.Context()), p.ID, template, s.work.PinImage); err != nil {
+	if err := p.server.Keep(context.WithoutCancel(cmd.Context()), p.ID, ref, s.work.PinImage); err != nil {
 		notef(cmd, "the workspace is kept, but not what this run installed outside it: %s", oneLine(err))
 	}
 }
@@ -221,13 +236,10 @@ func (s space) end(cmd *cobra.Command) {
 	defer s.work.End()
 	set, err := s.work.Changes(context.WithoutCancel(cmd.Context()))
 	if err == nil && set.Empty() {
-		if len(set.Ignored) > 0 && !s.work.Named {
-			notef(cmd, "dropped changes to ignored paths, which a run with --name keeps: %s", somePaths(set.Ignored))
-		}
 		if s.work.Named || s.work.Interrupted() {
 			return
 		}
-		err = s.work.Discard()
+		err = dropIfSpent(cmd, s.work, set)
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		notef(cmd, "run %s is kept, but: %s", s.work.Name, oneLine(err))

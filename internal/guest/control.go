@@ -70,6 +70,9 @@ func (g *Guest) claim(claim guestapi.Claim) error {
 	maps.Copy(env, claim.Env)
 	env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", claim.SandboxID, claim.TemplateID
 	g.defaults.SetSandboxEnv(env)
+	if service := g.interpreter.Load(); service != nil {
+		service.Claimed()
+	}
 
 	g.claiming.Lock()
 	defer g.claiming.Unlock()

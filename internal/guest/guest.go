@@ -18,6 +18,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/guest/account"
 	"github.com/hutchbox/hutch/internal/guest/files"
+	"github.com/hutchbox/hutch/internal/guest/interpreter"
 	"github.com/hutchbox/hutch/internal/guest/layer"
 	"github.com/hutchbox/hutch/internal/guest/process"
 	"github.com/hutchbox/hutch/internal/guest/setup"
@@ -32,6 +33,8 @@ type Guest struct {
 	conns    connections
 	// memory is the sandbox's limit, for messages.
 	memory atomic.Int64
+	// interpreter is nil unless the template has one.
+	interpreter atomic.Pointer[interpreter.Service]
 
 	// claiming guards mounts.
 	claiming sync.Mutex

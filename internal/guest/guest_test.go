@@ -294,13 +294,9 @@ func TestPrepareWaitsUntilReadyAndExplainsAFailedStart(t *testing.T) {
 	if !exists("up")() {
 		t.Error("Prepare returned early")
 	}
-	for says, prepare := range map[string]guestapi.Prepare{
-		"exit status 3: ": {User: "me", StartCommand: "echo broken; exit 3", ReadyCommand: "false"},
-		"interpreter":     {Interpreter: true},
-	} {
-		if refusal, ok := errors.AsType[*guestclient.Refusal](l.Prepare(t.Context(), prepare)); !ok || !strings.Contains(refusal.Reason, says) {
-			t.Errorf("wanted %q, got %v", says, refusal)
-		}
+	err := l.Prepare(t.Context(), guestapi.Prepare{User: "me", StartCommand: "echo broken; exit 3", ReadyCommand: "false"})
+	if refusal, ok := errors.AsType[*guestclient.Refusal](err); !ok || !strings.Contains(refusal.Reason, "exit status 3: ") {
+		t.Errorf("got %v", err)
 	}
 }
 

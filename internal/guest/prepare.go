@@ -16,9 +16,6 @@ import (
 )
 
 func (g *Guest) prepare(p guestapi.Prepare) error {
-	if p.Interpreter {
-		return errors.New("this build of hutch has no code interpreter")
-	}
 	g.memory.Store(p.Memory)
 	if p.Processes > 0 {
 		if err := g.table.Limit(p.Processes); err != nil {
@@ -28,6 +25,11 @@ func (g *Guest) prepare(p guestapi.Prepare) error {
 	caller, err := g.prepareFiles(p)
 	if err != nil {
 		return fmt.Errorf("cannot set up the sandbox's files: %w", err)
+	}
+	if p.Interpreter {
+		if err := g.startInterpreter(); err != nil {
+			return fmt.Errorf("cannot start the code interpreter: %w", err)
+		}
 	}
 	if err := g.startServices(caller, p.StartCommand, p.ReadyCommand); err != nil {
 		return err

@@ -37,7 +37,7 @@ const (
 // the command may be used without its context's turn.
 type kernel struct {
 	language string
-	user account.User
+	user     account.User
 	command  *process.Command
 	// dir holds its connection file and sockets.
 	dir, key string

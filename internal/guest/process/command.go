@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -34,6 +35,7 @@ type Command struct {
 	streams       *streams
 	endWithLeader bool
 	release       func()
+	unlisted      atomic.Bool
 	// done is closed when end is set.
 	done chan struct{}
 	end  *processpb.ProcessEvent_EndEvent

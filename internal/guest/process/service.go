@@ -31,7 +31,7 @@ type service struct {
 func (s *service) List(context.Context, *processpb.ListRequest) (*processpb.ListResponse, error) {
 	reply := &processpb.ListResponse{}
 	for _, c := range s.table.all() {
-		if config := c.liveConfig(); config != nil {
+		if config := c.liveConfig(); config != nil && !c.unlisted.Load() {
 			reply.Processes = append(reply.Processes, &processpb.ProcessInfo{Config: config, Pid: uint32(c.pid), Tag: c.tag})
 		}
 	}

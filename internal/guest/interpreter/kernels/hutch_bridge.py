@@ -125,9 +125,7 @@ class Kernel:
         self.drain()
         self.context.destroy(linger=1000)
         status = self.worker.wait()
-        if status < 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-        sys.exit(status)
+        sys.exit(status if status >= 0 else 128 - status)
 
     def wait_for(self, source: Any) -> None:
         """Relays output until source can be read."""

@@ -25,7 +25,7 @@ test: build
 
 # Groups of rows go in ARGS: make bench ARGS='create pause'
 bench: build
-	@scripts/need mmdebstrap ip node npm runc gcc
+	@scripts/need mmdebstrap ip node npm runc gcc ipykernel
 	HUTCH_TEST_BIN=$(CURDIR)/bin go run ./bench $(ARGS)
 
 lint: $(GOLANGCI)
@@ -34,6 +34,9 @@ lint: $(GOLANGCI)
 	@scripts/need node npm
 	go run ./test/fixture/prepare -modules
 	npm run --silent lint
+	@scripts/need flake8 mypy
+	git ls-files -z '*.py' | xargs -0 flake8
+	git ls-files -z '*.py' | xargs -0 mypy
 
 generate:
 	go generate ./...

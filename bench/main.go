@@ -5,6 +5,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -12,6 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hutchbox/hutch/internal/template"
+	"github.com/hutchbox/hutch/test/fixture"
 	"github.com/hutchbox/hutch/test/harness"
 )
 
@@ -36,6 +39,11 @@ func prepare(names []string) error {
 	}
 	if os.Geteuid() != 0 {
 		return fmt.Errorf("the baselines, runc and runsc, need root")
+	}
+	if len(names) == 0 || slices.Contains(names, "interpreter") {
+		if _, _, err := fixture.Builtin(context.Background(), template.Interpreter); err != nil {
+			return err
+		}
 	}
 	return buildRunsc()
 }

@@ -42,7 +42,9 @@ func (c *connections) dropAllBut(keep net.Conn) {
 	defer c.mu.Unlock()
 	for conn := range c.open {
 		if conn != keep {
-			_ = conn.(*readAheadConn).SetLinger(0)
+			if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+				_ = tcp.SetLinger(0)
+			}
 			_ = conn.Close()
 			delete(c.open, conn)
 		}

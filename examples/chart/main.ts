@@ -31,7 +31,7 @@ try {
   const chart = figure.chart as LineChart;
   console.log(`chart.png: ${chart.title}, a ${chart.type} chart`);
   for (const { label, points } of chart.elements) {
-    console.log(`${label} peaks at ${Math.max(...points.map(([, y]) => Number(y)))} ${chart.y_unit}`);
+    console.log(`${label} peaks at ${Math.max(...points.map(([, y]: unknown[]) => Number(y)))} ${chart.y_unit}`);
   }
 } finally {
   await sandbox.kill();

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -105,7 +105,7 @@ def add_cjk_font(module: Any) -> None:
 class AfterImport:
     """An import finder that adjusts modules as they are first imported."""
 
-    def __init__(self, hooks: dict[str, Callable[[Any], None]]) -> None:
+    def __init__(self, hooks: Mapping[str, Callable[[Any], None]]) -> None:
         self.hooks = hooks
         self.finding: set[str] = set()
 

@@ -133,7 +133,7 @@ function evaluate(code) {
   const expression = `${asScript(language === "typescript" ? withoutTypes(code) : code)}\n//# sourceURL=cell`;
   const request = { expression, replMode: true, awaitPromise: true, objectGroup: "cell" };
   return new Promise((resolve, reject) => {
-    session.post("Runtime.evaluate", request, (error, answer) => {
+    session.post("Runtime.evaluate", request, (error, /** @type {any} */ answer) => {
       // The inspector must not be called from within its own callback.
       setImmediate(() => {
         if (error) return reject(error);

@@ -1,7 +1,9 @@
 package test
 
 import (
+	"errors"
 	"image/png"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -37,4 +39,24 @@ func TestCodeInterpreter(t *testing.T) {
 			t.Errorf("chart.png is no picture of a chart: %v", err)
 		}
 	})
+}
+
+func TestTheFirstInterpreterCreateStartsItsBuildAndSaysSo(t *testing.T) {
+	tools := harness.Dir(t)
+	endless := "#!/bin/sh\necho 'I: installing remaining packages' >&2\nexec sleep 600\n"
+	if err := os.WriteFile(filepath.Join(tools, "mmdebstrap"), []byte(endless), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	s := harness.Start(t, harness.Options{Flags: []string{"--queue-timeout", "100ms", "--pool", "0"}, Env: []string{"PATH=" + tools + ":" + os.Getenv("PATH")}})
+	create := func(says ...string) {
+		s.Call(t, "POST", "/v2/sandboxes", harness.Object{"templateID": template.Interpreter}).Want(t, http.StatusServiceUnavailable, says...)
+	}
+	create("code-interpreter-v1 is being built")
+	harness.Eventually(t, func() error {
+		if !strings.Contains(s.Log(), `template=code-interpreter-v1 step="installing packages"`) {
+			return errors.New("the build has not logged its progress")
+		}
+		return nil
+	})
+	create("installing packages")
 }

@@ -174,7 +174,8 @@ plt.show()`);
     assert.equal((await ended).error.name, "ContextRestarting");
     assert.equal(await shown(sandbox, "'x' in dir()", { context }), "False");
     await sandbox.removeCodeContext(context);
-    await assert.rejects(sandbox.runCode("1", { context }), /was not found/);
+    // The SDK leaves its timer running after a 404, which would keep this process alive.
+    assert.equal((await post(sandbox, "/execute", JSON.stringify({ code: "1", context_id: context.id }))).status, 404);
   });
 
   test("long output arrives whole, and an oversized result is named", async (t) => {

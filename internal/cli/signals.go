@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"math"
 	"os"
 	"os/signal"
 	"syscall"
@@ -40,7 +41,9 @@ func catchSignals() (signals chan os.Signal, stop func()) {
 // interruptible runs step until a signal cancels it. The context that step gets
 // stays live after it has succeeded.
 func interruptible(ctx context.Context, signals <-chan os.Signal, step func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx) //nolint:govet // the parent's cancel releases it
+	ctx, cancel := context.WithCancel(ctx)
+	abort := time.AfterFunc(math.MaxInt64, cancel)
+	defer abort.Stop()
 	var err error
 	done := make(chan struct{})
 	go func() {
@@ -49,11 +52,10 @@ func interruptible(ctx context.Context, signals <-chan os.Signal, step func(cont
 	}()
 	select {
 	case <-done:
-		return err //nolint:govet // as above
+		return err
 	case sig := <-signals:
 		// A step that is about to succeed should, so that its work can be undone.
-		timer := time.AfterFunc(time.Second, cancel)
-		defer timer.Stop()
+		abort.Reset(time.Second)
 		<-done
 		return signalStatus(sig)
 	}

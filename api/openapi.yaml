@@ -470,8 +470,9 @@ paths:
     parameters: *templateID
     post:
       operationId: pullTemplate
-      summary: Prepare a template ahead of its first use
+      summary: Prepare a template ahead of its first use, or bring an image's tag up to date
       x-role: use
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/PullRequest"}}}}
       responses:
         "200": {description: "JSON Lines; the last has `done` or `error`", content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/PullProgress"}}}}
         default: *error
@@ -666,7 +667,8 @@ components:
       type: object
       required: [templateID]
       properties:
-        templateID: {type: string, description: A template or a snapshot}
+        templateID: {type: string, description: "A template, a snapshot, or `docker://REF` for an image"}
+        fromImageRegistry: {$ref: "#/components/schemas/BuildLogin"}
         timeout: &seconds {type: integer, format: int64, description: Seconds, x-go-type-skip-optional-pointer: false}
         metadata: {type: object, additionalProperties: {type: string}, description: "Labels; keys that begin with `hutch.` are options"}
         envVars: &strings {type: object, additionalProperties: {type: string}}
@@ -1046,6 +1048,10 @@ components:
       type: object
       required: [name, tags]
       properties: {name: {type: string}, tags: *list}
+    PullRequest:
+      type: object
+      properties:
+        fromImageRegistry: {$ref: "#/components/schemas/BuildLogin"}
     PullProgress:
       type: object
       properties: {message: {type: string}, percent: {type: integer}, done: {type: boolean}, error: {type: string}}

@@ -19,6 +19,9 @@ func (s *server) createSandbox(defaultTimeout time.Duration) handler {
 			return reply{}, err
 		}
 		req.Project = c.key.Project
+		if err := s.pullWithLogin(c, req.Template, body.FromImageRegistry); err != nil {
+			return reply{}, err
+		}
 		box, err := s.Sandboxes.Create(c.ctx, req)
 		if err != nil {
 			return reply{}, err

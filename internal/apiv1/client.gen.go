@@ -262,10 +262,19 @@ type ClientInterface interface {
 	// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
 	StartDockerfileBuild(ctx context.Context, templateID string, buildID string, body StartDockerfileBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// PullTemplate Prepare a template ahead of its first use
+	// PullTemplateWithBody Prepare a template ahead of its first use, or bring an image's tag up to date
+	//
+	// Takes any type of body and a specified content type.
 	//
 	// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
-	PullTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error)
+	PullTemplateWithBody(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PullTemplate Prepare a template ahead of its first use, or bring an image's tag up to date
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
+	PullTemplate(ctx context.Context, templateID string, body PullTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// UploadWithBody Store a tar archive, plain or gzipped; this is the URL of an offer, good for an hour
 	//
@@ -1125,11 +1134,30 @@ func (c *Client) StartDockerfileBuild(ctx context.Context, templateID string, bu
 	return c.Client.Do(req)
 }
 
-// PullTemplate Prepare a template ahead of its first use
+// PullTemplateWithBody Prepare a template ahead of its first use, or bring an image's tag up to date
+//
+// Takes any type of body and a specified content type.
 //
 // Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
-func (c *Client) PullTemplate(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewPullTemplateRequest(c.Server, templateID)
+func (c *Client) PullTemplateWithBody(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPullTemplateRequestWithBody(c.Server, templateID, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PullTemplate Prepare a template ahead of its first use, or bring an image's tag up to date
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
+func (c *Client) PullTemplate(ctx context.Context, templateID string, body PullTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPullTemplateRequest(c.Server, templateID, body)
 	if err != nil {
 		return nil, err
 	}
@@ -3250,8 +3278,19 @@ func NewStartDockerfileBuildRequestWithBody(server string, templateID string, bu
 	return req, nil
 }
 
-// NewPullTemplateRequest constructs an http.Request for the PullTemplate method
-func NewPullTemplateRequest(server string, templateID string) (*http.Request, error) {
+// NewPullTemplateRequest calls the generic PullTemplate builder with application/json body
+func NewPullTemplateRequest(server string, templateID string, body PullTemplateJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPullTemplateRequestWithBody(server, templateID, "application/json", bodyReader)
+}
+
+// NewPullTemplateRequestWithBody constructs an http.Request for the PullTemplate method, with any body, and a specified content type
+func NewPullTemplateRequestWithBody(server string, templateID string, contentType string, body io.Reader) (*http.Request, error) {
 	var err error
 
 	var pathParam0 string
@@ -3276,10 +3315,12 @@ func NewPullTemplateRequest(server string, templateID string) (*http.Request, er
 		return nil, err
 	}
 
-	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
 	if err != nil {
 		return nil, err
 	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -5701,12 +5742,19 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /hutch/v1/templates/{templateID}/builds/{buildID} (the `StartDockerfileBuild` operationId).
 	StartDockerfileBuildWithResponse(ctx context.Context, templateID string, buildID string, body StartDockerfileBuildJSONRequestBody, reqEditors ...RequestEditorFn) (*StartDockerfileBuildResponse, error)
 
-	// PullTemplateWithResponse Prepare a template ahead of its first use
+	// PullTemplateWithBodyWithResponse Prepare a template ahead of its first use, or bring an image's tag up to date
 	//
-	// Returns a wrapper object for the known response body format(s).
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
-	PullTemplateWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*PullTemplateResponse, error)
+	PullTemplateWithBodyWithResponse(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PullTemplateResponse, error)
+
+	// PullTemplateWithResponse Prepare a template ahead of its first use, or bring an image's tag up to date
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
+	PullTemplateWithResponse(ctx context.Context, templateID string, body PullTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*PullTemplateResponse, error)
 
 	// UploadWithBodyWithResponse Store a tar archive, plain or gzipped; this is the URL of an offer, good for an hour
 	//
@@ -9609,13 +9657,26 @@ func (c *ClientWithResponses) StartDockerfileBuildWithResponse(ctx context.Conte
 	return ParseStartDockerfileBuildResponse(rsp)
 }
 
-// PullTemplateWithResponse Prepare a template ahead of its first use
+// PullTemplateWithBodyWithResponse Prepare a template ahead of its first use, or bring an image's tag up to date
 //
-// Returns a wrapper object for the known response body format(s).
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
 // Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
-func (c *ClientWithResponses) PullTemplateWithResponse(ctx context.Context, templateID string, reqEditors ...RequestEditorFn) (*PullTemplateResponse, error) {
-	rsp, err := c.PullTemplate(ctx, templateID, reqEditors...)
+func (c *ClientWithResponses) PullTemplateWithBodyWithResponse(ctx context.Context, templateID string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PullTemplateResponse, error) {
+	rsp, err := c.PullTemplateWithBody(ctx, templateID, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePullTemplateResponse(rsp)
+}
+
+// PullTemplateWithResponse Prepare a template ahead of its first use, or bring an image's tag up to date
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /hutch/v1/templates/{templateID}/pull (the `PullTemplate` operationId).
+func (c *ClientWithResponses) PullTemplateWithResponse(ctx context.Context, templateID string, body PullTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*PullTemplateResponse, error) {
+	rsp, err := c.PullTemplate(ctx, templateID, body, reqEditors...)
 	if err != nil {
 		return nil, err
 	}

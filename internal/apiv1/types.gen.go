@@ -469,9 +469,10 @@ type NewSandbox struct {
 	AutoPause bool `json:"autoPause,omitempty,omitzero"`
 
 	// AutoPauseMemory False keeps files only, so that the sandbox boots afresh
-	AutoPauseMemory *bool             `json:"autoPauseMemory,omitempty"`
-	AutoResume      AutoResume        `json:"autoResume,omitempty,omitzero"`
-	EnvVars         map[string]string `json:"envVars,omitempty,omitzero"`
+	AutoPauseMemory   *bool             `json:"autoPauseMemory,omitempty"`
+	AutoResume        AutoResume        `json:"autoResume,omitempty,omitzero"`
+	EnvVars           map[string]string `json:"envVars,omitempty,omitzero"`
+	FromImageRegistry BuildLogin        `json:"fromImageRegistry,omitempty,omitzero"`
 
 	// Iam Refused unless null
 	Iam any `json:"iam,omitempty,omitzero"`
@@ -486,7 +487,7 @@ type NewSandbox struct {
 	// Secure Has no effect: every sandbox has a token
 	Secure bool `json:"secure,omitempty,omitzero"`
 
-	// TemplateID A template or a snapshot
+	// TemplateID A template, a snapshot, or `docker://REF` for an image
 	TemplateID string `json:"templateID"`
 
 	// Timeout Seconds
@@ -561,6 +562,11 @@ type PullProgress struct {
 	Error   string `json:"error,omitempty,omitzero"`
 	Message string `json:"message,omitempty,omitzero"`
 	Percent int    `json:"percent,omitempty,omitzero"`
+}
+
+// PullRequest defines model for PullRequest.
+type PullRequest struct {
+	FromImageRegistry BuildLogin `json:"fromImageRegistry,omitempty,omitzero"`
 }
 
 // Quota Zero or absent means no limit. The first three count running sandboxes.
@@ -1044,6 +1050,9 @@ type RollbackSandboxJSONRequestBody = RollbackOptions
 
 // StartDockerfileBuildJSONRequestBody defines body for StartDockerfileBuild for application/json ContentType.
 type StartDockerfileBuildJSONRequestBody = DockerfileBuild
+
+// PullTemplateJSONRequestBody defines body for PullTemplate for application/json ContentType.
+type PullTemplateJSONRequestBody = PullRequest
 
 // CreateSandboxV1JSONRequestBody defines body for CreateSandboxV1 for application/json ContentType.
 type CreateSandboxV1JSONRequestBody = NewSandbox

@@ -76,6 +76,9 @@ id. Its network is open, as through the API, unless you give --allow or --egress
 			if err != nil {
 				return err
 			}
+			if request.FromImageRegistry, err = imageLogin(cmd.Context(), request.TemplateID); err != nil {
+				return err
+			}
 			made, err := client.Decode[apiv1.Sandbox](c.CreateSandbox(cmd.Context(), nil, request))
 			if err != nil {
 				return err

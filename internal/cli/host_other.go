@@ -29,7 +29,7 @@ func hostCommands() []*cobra.Command {
 
 func localTemplates(*cobra.Command) ([]apiv1.Template, error) { return nil, errNeedsLinux }
 
-func pullLocally(*cobra.Command, string, bool) error { return errNeedsLinux }
+func prepareLocally(*cobra.Command, string, bool, bool) ([]string, error) { return nil, errNeedsLinux }
 
 func localOwned(*cobra.Command) ([]apiv1.Template, error) { return nil, errNeedsLinux }
 

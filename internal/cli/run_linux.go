@@ -61,7 +61,7 @@ of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
-	flags.StringVar(&r.template, "template", template.Host, "make the sandbox from this `TEMPLATE`")
+	flags.StringVar(&r.template, "template", template.Host, "make the sandbox from this `TEMPLATE`, or from docker://REF, docker-archive:PATH or oci-archive:PATH")
 	_ = cmd.RegisterFlagCompletionFunc("template", completeFlag(templateNames))
 	r.space.add(cmd)
 	r.machine.add(cmd)
@@ -88,11 +88,8 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	// A built-in is built here, where the user can watch.
-	if r.template != template.Host && needsBuilding(cmd, r.template) {
-		if err := pullLocally(cmd, r.template, false); err != nil {
-			return err
-		}
+	if request.TemplateID, err = prepareForRun(cmd, r.template); err != nil {
+		return err
 	}
 	signals, stop := catchSignals()
 	defer stop()

@@ -4,14 +4,13 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/auth"
 	"github.com/hutchbox/hutch/internal/template"
 	"github.com/hutchbox/hutch/internal/termtext"
 )
@@ -21,12 +20,16 @@ func openCatalog(cmd *cobra.Command) (*template.Catalog, error) {
 	if err := settings.load(cmd); err != nil {
 		return nil, err
 	}
+	if err := settings.Template.Validate(); err != nil {
+		return nil, err
+	}
 	data, err := settings.OpenData()
 	if err != nil {
 		return nil, err
 	}
 	return template.NewCatalog(template.Options{
-		Data: data, Settings: settings.Template, AllowHost: true, Log: slog.New(slog.DiscardHandler),
+		Data: data, Settings: settings.Template, AllowHost: true, DiskReserve: settings.Sandbox.DiskReserve,
+		Log: slog.New(slog.DiscardHandler),
 	}), nil
 }
 
@@ -44,44 +47,27 @@ func localTemplates(cmd *cobra.Command) ([]apiv1.Template, error) {
 	if err != nil {
 		return nil, err
 	}
+	images, err := catalog.ListImages(auth.DefaultProject)
 	var templates []apiv1.Template
-	for _, info := range catalog.List() {
+	for _, info := range append(catalog.List(), images...) {
 		templates = append(templates, apiv1.Template{
 			Name: info.Name, Status: string(info.State), Reason: info.Error, BuiltAt: info.BuiltAt, SizeBytes: info.Size,
 		})
 	}
-	return templates, catalog.Close()
-}
-
-func pullLocally(cmd *cobra.Command, name string, afresh bool) (err error) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
-	catalog, err := openCatalog(cmd)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, catalog.Close()) }()
-	pull := catalog.Pull
-	if afresh {
-		pull = catalog.Rebuild
-	}
-	meter := buildMeter{cmd: cmd, name: name}
-	defer meter.clear()
-	if err = pull(ctx, name, meter.show); ctx.Err() != nil {
-		return errors.New("the build was interrupted, and nothing of it is kept")
-	}
-	return err
+	return templates, errors.Join(err, catalog.Close())
 }
 
 // buildMeter shows a bar on a terminal, and otherwise a line for each step.
 type buildMeter struct {
 	cmd        *cobra.Command
 	name, step string
-	bar        *progressbar.ProgressBar
+	// lines is set if others write to the terminal too.
+	lines bool
+	bar   *progressbar.ProgressBar
 }
 
 func (m *buildMeter) show(p template.Progress) {
-	if !isTerminal(os.Stderr) {
+	if m.lines || !isTerminal(os.Stderr) {
 		if p.Step != m.step {
 			notef(m.cmd, "%s: %s", m.name, p.Step)
 		}

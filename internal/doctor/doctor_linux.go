@@ -160,7 +160,9 @@ func checkBase(options Options) Finding {
 	if options.BaseReady() {
 		return Finding{Check: check, Status: OK, Detail: "built"}
 	}
-	if err := options.Settings.Template.CheckBuild(); err != nil {
+	if err := options.Settings.Template.CheckBuild(); err != nil && options.Settings.Template.HasDebianImage() {
+		return problem(check, Warning, fmt.Sprintf("it will be built in a sandbox from the image %s, since %s", options.Settings.Template.DebianImage, err))
+	} else if err != nil {
 		return problem(check, Warning, err.Error())
 	}
 	return Finding{Check: check, Status: OK, Detail: "not built yet, and this host has the tools to build it"}

@@ -5,6 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/hutchbox/hutch/internal/auth"
+	"github.com/hutchbox/hutch/internal/image"
+	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/template"
 )
 
@@ -12,6 +15,9 @@ func (n *node) openCatalog() {
 	options := template.Options{
 		Data: n.data, Settings: n.settings.Template, AllowHost: n.private, Log: n.log,
 		Transport: n.gateway.Transport(), DiskReserve: n.settings.Sandbox.DiskReserve,
+		Derive: func(ctx context.Context, base sandbox.Template, commands []string) (*image.Pin, error) {
+			return n.builds.Derive(ctx, auth.DefaultProject, base, commands)
+		},
 	}
 	// A private server knows only its own sandboxes.
 	if !n.private {
@@ -23,3 +29,6 @@ func (n *node) openCatalog() {
 	n.templates = template.NewCatalog(options)
 	n.undo = append(n.undo, n.templates.Close)
 }
+
+// Templates returns the private server's catalog, which can build in a sandbox.
+func (e *Embedded) Templates() *template.Catalog { return e.node.templates }

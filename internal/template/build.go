@@ -13,7 +13,6 @@ import (
 
 	"github.com/hutchbox/hutch/internal/debian"
 	"github.com/hutchbox/hutch/internal/fault"
-	"github.com/hutchbox/hutch/internal/image"
 )
 
 // failureMemory is how long a failed build answers for later creates, so that
@@ -117,11 +116,6 @@ func (c *Catalog) build(r recipe, since time.Time, report func(step string, perc
 		return err
 	}
 
-	tree, err := c.images.NewTree(image.DefaultLimits)
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
 	builder := debian.Builder{
 		Mirror:  c.options.Settings.Mirror,
 		Keyring: c.options.Settings.Keyring,
@@ -129,9 +123,11 @@ func (c *Catalog) build(r recipe, since time.Time, report func(step string, perc
 		Lock:    lock,
 		Report:  report,
 	}
-	if err := builder.Install(c.ctx, r.System, tree); err != nil {
+	tree, err := c.install(builder, r.System)
+	if err != nil {
 		return err
 	}
+	defer tree.Close()
 	report("writing the image", 95)
 	if err := r.finish(tree); err != nil {
 		return err

@@ -36,6 +36,9 @@ type Options struct {
 	Transport http.RoundTripper
 	// InUse returns what Collect must keep. It is nil outside the server.
 	InUse func(context.Context) ([]string, error)
+	// Derive, if set, runs shell commands as root in a sandbox on base, and
+	// returns the image that results.
+	Derive func(ctx context.Context, base sandbox.Template, commands []string) (*image.Pin, error)
 	// DiskReserve is the free space that a pull leaves.
 	DiskReserve size.Bytes
 	Log         *slog.Logger

@@ -65,28 +65,35 @@ func (c *Catalog) PullImage(ctx context.Context, req ImageRequest) (Image, error
 	return Image{}, fault.New(fault.Busy, "%s was evicted as soon as it was pulled; raise --image-cache", ref)
 }
 
-// Prefetch brings the cache up to date with the registry. It pins nothing, so a
-// long list of images keeps within the cache's cap.
+// Prefetch readies any template by its id, and brings an image's tag up to date.
+// It pins no pulled image, so that a long list keeps within the cache's cap.
 func (c *Catalog) Prefetch(ctx context.Context, req ImageRequest) error {
+	if !oci.IsReference(req.Ref) {
+		if _, found, err := c.resolveOwned(req.Project, req.Ref); found {
+			return err
+		}
+		return c.Pull(ctx, req.Ref, req.Progress)
+	}
 	ref, err := parseRequest(req)
 	if err != nil {
 		return err
 	}
-	if ref.Pinned() && c.HasImage(req.Project, req.Ref) {
+	if p, _ := readPulled(c.recordPath(req.Project, ref.Key())); ref.Pinned() && p != nil && c.imageSize(p.Image) > 0 {
+		touch(c.recordPath(req.Project, ref.Key()))
 		return nil
 	}
 	req.Refresh = true
 	return c.awaitPull(ctx, ref, req)
 }
 
-// HasImage reports whether project can use an image without a pull.
-func (c *Catalog) HasImage(project, name string) bool {
+// Knows reports whether Resolve can answer for an image without a pull.
+func (c *Catalog) Knows(project, name string) bool {
 	ref, err := oci.Parse(name)
 	if err != nil {
 		return false
 	}
 	p, _ := readPulled(c.recordPath(project, ref.Key())) // whoever uses it reports the error
-	return p != nil && c.imageSize(p.Image) > 0
+	return p != nil && (p.Loaded || c.imageSize(p.Image) > 0)
 }
 
 func parseRequest(req ImageRequest) (oci.Reference, error) {

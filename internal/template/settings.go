@@ -2,6 +2,7 @@ package template
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -17,6 +18,8 @@ type Settings struct {
 	AllowHost bool
 	// Mirror and Keyring are where built-ins come from. Both may be empty.
 	Mirror, Keyring string
+	// DebianImage is what they come from where mmdebstrap cannot run.
+	DebianImage string
 	// RegistryMirrors are for oci.ParseMirrors.
 	RegistryMirrors []string
 	// ImageCache caps the pulled images and their layers, unless it is zero.
@@ -29,6 +32,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.BoolVar(&s.AllowHost, "allow-host-template", false, "let API callers use the host template, which shows them this machine's /usr")
 	fs.StringVar(&s.Mirror, "debian-mirror", "", "`URL` of the Debian mirror that built-in templates are built from (default: the one that this machine's apt uses)")
 	fs.StringVar(&s.Keyring, "debian-keyring", debian.DefaultKeyring, "`FILE` of the keys that sign that mirror")
+	fs.StringVar(&s.DebianImage, "debian-image", "debian:trixie", "where mmdebstrap cannot run, build them in a sandbox from the image called `REF`, or none")
 	fs.StringSliceVar(&s.RegistryMirrors, "registry-mirror", nil, "pull a registry's images, by default Docker Hub's, from a mirror: `[REGISTRY=]URL`")
 	s.ImageCache, s.MaxImageSize = 50*size.GiB, size.Bytes(image.DefaultLimits.Bytes)
 	fs.Var(&s.ImageCache, "image-cache", "most disk that pulled images and their layers keep while nothing uses them; 0 for no cap")
@@ -37,8 +41,19 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 
 // Validate returns the first setting that cannot be used.
 func (s Settings) Validate() error {
+	if _, err := oci.Parse(s.DebianImage); s.HasDebianImage() && err != nil {
+		return fmt.Errorf("--debian-image: %w", err)
+	}
 	_, err := s.mirrors()
 	return err
+}
+
+// HasDebianImage reports whether built-ins may be built from DebianImage.
+func (s Settings) HasDebianImage() bool { return s.DebianImage != "" && s.DebianImage != "none" }
+
+// BuildsInSandbox reports whether name is a built-in that needs Options.Derive on this host.
+func (s Settings) BuildsInSandbox(name string) bool {
+	return slices.Contains(Builtins(), name) && s.HasDebianImage() && s.CheckBuild() != nil
 }
 
 func (s Settings) mirrors() (oci.Mirrors, error) {

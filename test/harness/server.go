@@ -170,7 +170,11 @@ func (s *Server) spawn(t T) {
 }
 
 func (s *Server) environment() []string {
-	return append([]string{"HOME=" + s.home, "XDG_CONFIG_HOME=", "XDG_DATA_HOME=", "HUTCH_DATA=" + s.Data}, s.Env...)
+	return append([]string{
+		"HOME=" + s.home, "XDG_CONFIG_HOME=", "XDG_DATA_HOME=", "DOCKER_CONFIG=", "HUTCH_DATA=" + s.Data,
+		// The default registry is a closed port, unless a test gives it a mirror.
+		"HUTCH_REGISTRY_MIRROR=http://127.0.0.1:1",
+	}, s.Env...)
 }
 
 // AwaitHealthy waits for /health to succeed, and fails t if the server exits.

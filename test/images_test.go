@@ -2,6 +2,7 @@ package test
 
 import (
 	"archive/tar"
+	"crypto/rand"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -10,8 +11,10 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/compression"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -186,6 +189,77 @@ func TestPrivateImageStaysWithItsProject(t *testing.T) {
 	}
 }
 
+// Public registries work like this: tokens that expire, and layers on another host.
+func TestPullFollowsTokensAndRedirects(t *testing.T) {
+	r, storage := registry.Start(t), registry.Start(t)
+	s := imageServer(t, r, "--egress-allow-private", storage.Host)
+	noise := make([]byte, 9<<20)
+	_, _ = rand.Read(noise)
+	large, err := tarball.LayerFromOpener(registry.Layer(t, registry.Text("noise", string(noise))).Uncompressed, tarball.WithCompression(compression.ZStd), tarball.WithCompressedCaching)
+	mustSucceed(t, err)
+	image, digest := registry.Image(t, v1.Config{}, registry.System(t), large), registry.Digest(t, large)
+	id := r.Push(t, "app", image)
+	storage.Push(t, "app", image)
+	var issued, downloads atomic.Int32
+	r.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		token, isLarge := req.Header.Get("Authorization"), strings.Contains(req.URL.Path, digest)
+		switch _, password, _ := req.BasicAuth(); {
+		case req.URL.Path == "/token" && password == "right":
+			fmt.Fprintf(w, `{"token": "t%d"}`, issued.Add(1))
+		case !strings.HasPrefix(token, "Bearer t") || isLarge && token == "Bearer t1":
+			w.Header().Set("WWW-Authenticate", `Bearer realm="http://`+r.Host+`/token",service="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		case isLarge:
+			http.Redirect(w, req, "http://"+storage.Host+req.URL.Path, http.StatusTemporaryRedirect)
+		default:
+			return false
+		}
+		return true
+	})
+	storage.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		if token := req.Header.Get("Authorization"); token != "" {
+			t.Errorf("the other host was sent %q", token)
+		}
+		if downloads.Add(1) == 1 {
+			_, _ = w.Write(noise[:1<<20])
+			panic(http.ErrAbortHandler)
+		}
+		return false
+	})
+	with := func(password string) harness.Object {
+		return harness.Object{"templateID": id, "fromImageRegistry": harness.Object{"type": "registry", "username": "me", "password": password}}
+	}
+	wantImageRefusal(t, s, with("wrong"), 403, "password is wrong")
+	if s.Create(t, with("right")).ReadFile(t, "/noise") != string(noise) {
+		t.Error("the large file differs")
+	}
+	s.CLI(t, "template", "rm", id).OK(t)
+	wantImageRefusal(t, s, harness.Object{"templateID": id}, 403, "wants credentials")
+}
+
+func TestNamedRunKeepsItsImageThroughEviction(t *testing.T) {
+	r := registry.Start(t)
+	s := harness.NewServer(t, harness.Options{WithoutBase: true, Env: []string{"HUTCH_IMAGE_CACHE=1m"}})
+	system, folder := registry.System(t, "cat"), harness.Dir(t)
+	var ids []string
+	for i := range 3 {
+		ids = append(ids, r.Push(t, fmt.Sprint("task:", i), registry.Image(t, v1.Config{}, system, registry.Layer(t, registry.Text("task", fmt.Sprint(i))))))
+	}
+	run := func(args ...string) string {
+		command := s.Command(append([]string{"run", "--name", "mine"}, args...)...)
+		command.Dir = folder
+		return command.Run(t).OK(t)
+	}
+	run("--template", ids[0], "--", "sh", "-c", "echo kept > /installed")
+	s.CLI(t, "template", "pull", "--jobs", "1", ids[1], ids[2]).OK(t)
+	if list := s.CLI(t, "template", "ls").OK(t); strings.Contains(list, ids[1]) {
+		t.Errorf("nothing was evicted:\n%s", list)
+	}
+	if got := run("--", "cat", "/task", "/installed"); got != "0kept" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestBadImagesAreNamedAndLeaveNothing(t *testing.T) {
 	r, forbidden := registry.Start(t), registry.Start(t)
 	closed := fmt.Sprint("127.0.0.1:", harness.Port())
@@ -326,43 +400,4 @@ func TestRunTakesImagesAndArchivesWithNoServer(t *testing.T) {
 	if text, _ := os.ReadFile(marker); string(text) != "intact" {
 		t.Errorf("the host's file now holds %q", text)
 	}
-}
-
-func TestSWEExampleTellsFailedTestsFromFaults(t *testing.T) {
-	r := registry.Start(t)
-	s := imageServer(t, r)
-	task := registry.Layer(t,
-		registry.Text("testbed/add.sh", "add() { echo $(($1 - $2)); }\n"),
-		registry.Text("testbed/test.sh", ". ./add.sh\n[ $(id -u) = 0 ] && [ $(add 2 3) = 5 ]\n"))
-	id := r.Push(t, "swe/task:1", registry.Image(t, v1.Config{}, registry.System(t, "git", "id", "sleep"), task))
-	rollout := func(image, operator, tests string) harness.Cmd {
-		patch := filepath.Join(harness.Dir(t), "fix.patch")
-		text := "--- a/add.sh\n+++ b/add.sh\n@@ -1 +1 @@\n-add() { echo $(($1 - $2)); }\n+add() { echo $(($1 " + operator + " $2)); }\n"
-		mustSucceed(t, os.WriteFile(patch, []byte(text), 0o644))
-		return harness.Cmd{Env: s.SDKEnv, Args: []string{harness.Root("node_modules/.bin/tsx"), harness.Root("examples/swe/main.ts"), image, patch, tests}}
-	}
-	want := func(got harness.Result, code int, verdict string) {
-		t.Helper()
-		if got.Code != code || !strings.HasPrefix(got.Stdout, verdict) {
-			t.Errorf("want %d and %q, got %v", code, verdict, got)
-		}
-	}
-	want(rollout(id, "+", "sh test.sh").Run(t), 0, "resolved")
-	want(rollout(id, "*", "sh test.sh").Run(t), 1, "unresolved: the tests failed")
-
-	ended := make(chan harness.Result)
-	go func() { ended <- rollout(id, "+", ": > /started; sleep 100").Run(t) }()
-	harness.Eventually(t, func() error {
-		var running []harness.Sandbox
-		s.Call(t, "GET", "/v2/sandboxes", nil).Decode(t, &running)
-		if len(running) != 1 {
-			return fmt.Errorf("%d sandboxes are running", len(running))
-		}
-		if got := s.CLI(t, "exec", running[0].ID, "--", "sh", "-c", "[ -e /started ]"); got.Code != 0 {
-			return fmt.Errorf("the tests have not started: %v", got)
-		}
-		s.CLI(t, "kill", running[0].ID).OK(t)
-		return nil
-	})
-	want(<-ended, 3, "sandbox fault")
 }

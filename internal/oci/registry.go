@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -146,7 +147,8 @@ func (s *session) explain(err error) error {
 		if failed, ok := errors.AsType[*url.Error](err); ok {
 			return fault.New(fault.Busy, "%s cannot be reached: %.300s", s.title, failed.Err)
 		}
-		return invalid("%s gave an answer that cannot be used: %.300s", s.title, err)
+		summary, _, _ := strings.Cut(err.Error(), "\n")
+		return invalid("%s gave an answer that cannot be used: %.300s", s.title, summary)
 	}
 	switch status := reply.StatusCode; {
 	case status == http.StatusNotFound:

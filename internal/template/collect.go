@@ -53,8 +53,7 @@ func (c *Catalog) unpin(before time.Time, keep ...string) {
 
 // Collect removes the images that are not in keep, not a template's, not in the
 // cache of pulled images, which it trims, and not in use by a running process.
-// keep must hold the Root.Image of
-// every stored sandbox, snapshot and run.
+// keep must hold the Root.Image of every stored sandbox, snapshot and run.
 func (c *Catalog) Collect(keep []string) error {
 	c.unpin(time.Now().Add(-pinGrace), keep...)
 	needed, isPulled := func(name string) bool { return slices.Contains(keep, name) }, c.pulledImages()

@@ -9,6 +9,10 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/oci"
+	"github.com/hutchbox/hutch/internal/workspace"
 )
 
 const layerSuffix = ".layer"
@@ -82,7 +86,7 @@ func (c *Catalog) cacheEntries() ([]*cacheEntry, error) {
 }
 
 // trim evicts until the cache is within its cap. It spares the images that are
-// pinned, that a template has, or that are needed, and does not count the last.
+// pinned, that a template or a named run has, or that are needed, and does not count the last.
 func (c *Catalog) trim(needed func(image string) bool) error {
 	c.trimming.Lock()
 	defer c.trimming.Unlock()
@@ -107,12 +111,25 @@ func (c *Catalog) trim(needed func(image string) bool) error {
 			if has, err := c.isTemplateImage(name); has || err != nil || needed(name) {
 				return true, err
 			}
+			if has, err := c.isRunImage(name); has || err != nil {
+				return true, err
+			}
 			excess -= e.size
 			c.options.Log.Info("evicting an image", "image", name, "unused", time.Since(e.used).Round(time.Second))
 			return false, forget(e)
 		}))
 	}
 	return err
+}
+
+func (c *Catalog) isRunImage(name string) (bool, error) {
+	works, err := workspace.List(c.options.Data)
+	for _, w := range works {
+		if w.Image == name {
+			return true, nil
+		}
+	}
+	return false, err
 }
 
 // forget removes the records that still name e's image.
@@ -177,4 +194,28 @@ func (c *Catalog) ListImages(project string) ([]Info, error) {
 	})
 	slices.SortFunc(list, func(a, b Info) int { return strings.Compare(a.Name, b.Name) })
 	return list, err
+}
+
+// RemoveImage takes a name from project's cache. Collect removes the image once
+// nothing else names or needs it.
+func (c *Catalog) RemoveImage(project, name string) error {
+	ref, err := oci.Parse(name)
+	if err != nil {
+		return err
+	}
+	file := c.recordPath(project, ref.Key())
+	removed, err := readPulled(file)
+	if err != nil {
+		return err
+	} else if removed == nil {
+		return fault.New(fault.NotFound, "%s has not been pulled", ref)
+	}
+	stillNamed := false
+	err = errors.Join(removeIfThere(file), c.walkPulled(project, func(_ string, _ fs.FileInfo, other *pulled) {
+		stillNamed = stillNamed || other != nil && other.Name != "" && other.Digest == removed.Digest
+	}))
+	if err != nil || stillNamed {
+		return err
+	}
+	return removeIfThere(c.recordPath(project, removed.Digest))
 }

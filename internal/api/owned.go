@@ -8,6 +8,7 @@ import (
 	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/oci"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/size"
 	"github.com/hutchbox/hutch/internal/template"
@@ -43,6 +44,9 @@ func (s *server) namedTemplate(c *call) (*template.Owned, error) {
 
 func (s *server) deleteTemplate(c *call) (reply, error) {
 	ref := c.templateID()
+	if oci.IsReference(ref) {
+		return s.removeImage(c, ref)
+	}
 	_, err := s.namedTemplate(c)
 	if err == nil {
 		if err = s.Builds.Delete(c.ctx, c.key.Project, ref); err == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/hutchbox/hutch/internal/apiv1"
+	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/oci"
 	"github.com/hutchbox/hutch/internal/template"
 )
@@ -59,4 +60,12 @@ func (s *server) pullTemplate(c *call) (reply, error) {
 		last.Error = s.refusalFor(c, err).message
 	}
 	return reply{}, errors.Join(c.writeLine(last), c.flush())
+}
+
+func (s *server) removeImage(c *call, id string) (reply, error) {
+	err := s.Templates.RemoveImage(c.key.Project, id)
+	if err == nil {
+		s.record(c, c.key.Project, audit.Lifecycle, "delete template", "template", id)
+	}
+	return noContent, err
 }

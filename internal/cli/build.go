@@ -177,7 +177,7 @@ func templateRemoveCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm TEMPLATE[:TAG]...",
 		Aliases:           []string{"delete"},
-		Short:             "Delete templates that you built, or one tag of them; needs no server",
+		Short:             "Delete templates that you built, one tag of them, or pulled images; needs no server",
 		Args:              arguments(1, anyNumber),
 		ValidArgsFunction: completeMany(templateNames),
 		RunE: func(cmd *cobra.Command, names []string) error {

@@ -37,7 +37,13 @@ func withPrivateServer(cmd *cobra.Command, use func(*client.Client) error) (err 
 	if err != nil {
 		return err
 	}
-	return use(c)
+	if err := use(c); err != nil {
+		return err
+	}
+	if err := embedded.CollectImages(cmd.Context()); err != nil {
+		notef(cmd, "could not remove unused images: %v", err)
+	}
+	return nil
 }
 
 // localOwned lists the templates of the data directory's default project.

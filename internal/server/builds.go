@@ -7,7 +7,9 @@ import (
 	"os"
 
 	"github.com/hutchbox/hutch/internal/build"
+	"github.com/hutchbox/hutch/internal/secret"
 	"github.com/hutchbox/hutch/internal/store"
+	"github.com/hutchbox/hutch/internal/workspace"
 )
 
 func (n *node) openBuilds(context.Context) error {
@@ -33,4 +35,47 @@ func (n *node) isSnapshot(ctx context.Context, project, name string) (bool, erro
 	}
 	defer func() { _ = db.Close() }()
 	return db.HasSnapshot(ctx, project, name)
+}
+
+// CollectImages removes the images that nothing needs, such as that of a build
+// which was replaced. A server that starts meanwhile pins whatever it takes up.
+func (e *Embedded) CollectImages(ctx context.Context) error {
+	n := e.node
+	keep, err := n.storedImages(ctx)
+	if err != nil {
+		return err
+	}
+	works, err := workspace.List(n.data)
+	if err != nil {
+		return err
+	}
+	for _, w := range works {
+		keep = append(keep, w.Image)
+	}
+	return n.templates.Collect(keep)
+}
+
+// storedImages lists those of the sandboxes and snapshots in the data directory's database.
+func (n *node) storedImages(ctx context.Context) (images []string, err error) {
+	if _, err := os.Stat(n.data.Database()); errors.Is(err, fs.ErrNotExist) {
+		return nil, checkDatabase(n.data)
+	}
+	db, err := store.Open(ctx, n.data.Database())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = db.Close() }()
+	sealer, err := secret.LoadSealer(ctx, n.settings.Secret.Path(n.data), db)
+	if err != nil {
+		return nil, err
+	}
+	sandboxes, sandboxErr := db.Lifecycle(sealer).LiveSandboxes(ctx)
+	snapshots, snapshotErr := db.Lifecycle(sealer).AllSnapshots(ctx)
+	for _, s := range sandboxes {
+		images = append(images, s.Template.Root.Image)
+	}
+	for _, s := range snapshots {
+		images = append(images, s.Template.Root.Image)
+	}
+	return images, errors.Join(sandboxErr, snapshotErr)
 }

@@ -135,7 +135,8 @@ func TestAnotherProjectsObjectsLookMissing(t *testing.T) {
 
 	// The owner's reader finds it all still there, and is given no token.
 	for _, op := range specifiedOperations(t) {
-		if op.role != "read" {
+		// The owner's template is a snapshot, which has no builds to tell of.
+		if op.role != "read" || strings.HasPrefix(op.path, "/templates/{templateID}/") {
 			continue
 		}
 		reply := op.call(t, reader, owned[pathParameter.FindString(op.path)]).Want(t, 200)

@@ -20,8 +20,9 @@ import (
 
 const (
 	maxAnswer = 4096
-	// clockSlack allows for a guest's clock being a little behind the host's.
-	clockSlack = time.Second
+	// clockSlack allows for a clock that is set back during a build. It costs
+	// only that files of a base made just before are sent again.
+	clockSlack = 5 * time.Minute
 	// archiveSlack is the room for an archive's headers, beyond a machine's disk.
 	archiveSlack = size.GiB
 )

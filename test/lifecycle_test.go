@@ -359,3 +359,10 @@ func TestWakingAndFilesOnlyFromTheCommandLine(t *testing.T) {
 	awaitState(t, idle, "paused")
 	wantMarks(t, idle, "a")
 }
+
+func TestForksDoNotTimeOutQueueingBehindEachOther(t *testing.T) {
+	t.Parallel()
+	// Two machines start at a time, and a start takes longer than one may wait.
+	s := startUnpooled(t, harness.Options{Env: []string{"GOMAXPROCS=1"}, Flags: []string{"--queue-timeout", "50ms"}})
+	forkInto(t, s.Create(t, nil), 6)[5].Run(t, "true").OK(t)
+}

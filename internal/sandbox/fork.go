@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutchbox/hutch/internal/fault"
@@ -52,6 +53,7 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 	r := recipe{runtime: rt, template: config.Template, limits: config.Limits}
 	from := Origin{Dir: d.Dir, Memory: true, Build: d.save.Build}
 	children := make([]Forked, count)
+	line := forkLine{turns: make(chan struct{}, cap(m.admission.slots))}
 	var wg sync.WaitGroup
 	for i := range children {
 		wg.Go(func() {
@@ -60,7 +62,7 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 				return
 			}
 			child.Sandbox, child.Err = m.spawnAs(ctx, childID, project, config, func(shares []Share) (*instance, error) {
-				return m.start(ctx, r, from, shares, d.save.Memory)
+				return line.pass(func() (*instance, error) { return m.start(ctx, r, from, shares, d.save.Memory) })
 			})
 			if child.Err == nil {
 				m.note(ctx, &child.Sandbox, "create", "parent", id, "template", config.Template.ID, "tier", config.Tier)
@@ -69,4 +71,25 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 	}
 	wg.Wait()
 	return children, nil
+}
+
+// forkLine lets a fork's children queue for capacity a few at a time, or they
+// would use up each other's patience, and that of every create behind them.
+type forkLine struct {
+	turns chan struct{}
+	// refusal is set once a child has waited in vain. The rest then do not wait.
+	refusal atomic.Pointer[error]
+}
+
+func (l *forkLine) pass(start func() (*instance, error)) (*instance, error) {
+	l.turns <- struct{}{}
+	defer func() { <-l.turns }()
+	if err := l.refusal.Load(); err != nil {
+		return nil, *err
+	}
+	in, err := start()
+	if fault.KindOf(err) == fault.Busy {
+		l.refusal.Store(&err)
+	}
+	return in, err
 }

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -23,7 +24,8 @@ var errGuestHandshake = errors.New("the guest's client broke off TLS; if it pins
 
 func (s *session) record(ctx context.Context, kind audit.Kind, action string, fields map[string]string) {
 	if recorder := s.gateway.config.Audit; recorder != nil {
-		recorder.Record(context.WithoutCancel(ctx), audit.Event{Project: s.project, Sandbox: s.id, Kind: kind, Action: action, Fields: fields})
+		key := cmp.Or(audit.KeyFrom(ctx), s.key)
+		recorder.Record(context.WithoutCancel(ctx), audit.Event{Key: key, Project: s.project, Sandbox: s.id, Kind: kind, Action: action, Fields: fields})
 	}
 }
 

@@ -169,7 +169,9 @@ func (g *Gateway) Open(ctx context.Context, project, sandboxID string, spec netp
 	if err != nil {
 		return nil, err
 	}
-	return newSession(g, project, sandboxID, policy, ledger), nil
+	s := newSession(g, project, sandboxID, policy, ledger)
+	s.key = audit.KeyFrom(ctx)
+	return s, nil
 }
 
 // DialContext connects over TCP for a fetch that hutch makes on a caller's

@@ -19,8 +19,10 @@ const maxFlows = 2048
 type session struct {
 	gateway     *Gateway
 	project, id string
-	ledger      *ledger
-	policy      atomic.Pointer[netpolicy.Policy] // stored under mu
+	// key is the id of the API key that answers for what the guest does.
+	key    string
+	ledger *ledger
+	policy atomic.Pointer[netpolicy.Policy] // stored under mu
 
 	standIns     standIns
 	lookups      lookups

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 
+	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/netpolicy"
 )
 
@@ -37,7 +38,7 @@ func (m *Manager) enforce(ctx context.Context, s *Sandbox, r *run) (err error) {
 	case r.egress != nil:
 		err = r.egress.Update(ctx, s.Egress)
 	default:
-		if r.egress, err = m.opts.Gateway.Open(ctx, s.Project, s.ID, s.Egress); err == nil {
+		if r.egress, err = m.opts.Gateway.Open(audit.WithKey(ctx, s.Key), s.Project, s.ID, s.Egress); err == nil {
 			r.handOverFlows()
 		}
 	}

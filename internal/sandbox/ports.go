@@ -73,7 +73,7 @@ type Gateway interface {
 	Env(sandboxID string, spec netpolicy.Spec) map[string]string
 	// Inherit starts a fork, before its first Open, with what its parent has spent.
 	Inherit(ctx context.Context, parentID, forkID string) error
-	// Open starts deciding for one run of one sandbox.
+	// Open starts deciding for one run of one sandbox. Its events name the key in ctx.
 	Open(ctx context.Context, project, sandboxID string, spec netpolicy.Spec) (Egress, error)
 }
 

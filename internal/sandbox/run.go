@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/guestapi"
 )
 
@@ -50,7 +51,7 @@ func (m *Manager) approveMounts(ctx context.Context, project string, mounts []Mo
 
 // attach puts s's present policy on in's link. The run takes no requests yet.
 func (m *Manager) attach(ctx context.Context, s *Sandbox, in *instance) (*run, error) {
-	egress, err := m.opts.Gateway.Open(ctx, s.Project, s.ID, s.Egress)
+	egress, err := m.opts.Gateway.Open(audit.WithKey(ctx, s.Key), s.Project, s.ID, s.Egress)
 	if err != nil {
 		return nil, err
 	}

@@ -89,6 +89,12 @@ describe("every language", () => {
     });
   }
 
+  test("code as Windows editors save it runs", async () => {
+    for (const [language, cells] of Object.entries(languages)) {
+      assert.equal(await shown(sandbox, `\ufeff${cells.set}\r\n${cells.get}\r\n`, { language }), "42", language);
+    }
+  });
+
   test("a fork keeps its variables and draws other random numbers", async (t) => {
     const numpy = ["import numpy; float(numpy.random.rand())", {}];
     const draws = [numpy, ...Object.entries(languages).map(([language, cells]) => [cells.random, { language }])];

@@ -57,7 +57,7 @@ func commandLine(language, dir, connectionFile string) []string {
 	case python:
 		return []string{"/usr/bin/python3", filepath.Join(dir, "hutch_python.py"), connectionFile}
 	case rLanguage:
-		return []string{"R", "--no-echo", "-e", "IRkernel::main()", "--args", connectionFile}
+		return []string{"R", "--no-echo", "--file=" + filepath.Join(dir, "hutch_r.R"), "--args", connectionFile}
 	}
 	return []string{"/usr/bin/python3", "-I", filepath.Join(dir, "hutch_bridge.py"), connectionFile, language}
 }

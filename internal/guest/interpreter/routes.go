@@ -65,7 +65,9 @@ func (s *Service) serveExecute(w http.ResponseWriter, r *http.Request) {
 	}
 	out := newStream(w)
 	defer out.close()
-	in.run(r.Context(), strings.TrimPrefix(*request.Code, "\ufeff"), request.Env, out)
+	// R and bash would trip over what Windows editors add.
+	code := strings.ReplaceAll(strings.TrimPrefix(*request.Code, "\ufeff"), "\r\n", "\n")
+	in.run(r.Context(), code, request.Env, out)
 }
 
 func (s *Service) serveCreate(w http.ResponseWriter, r *http.Request) {

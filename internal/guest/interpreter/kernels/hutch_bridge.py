@@ -179,7 +179,7 @@ class Kernel:
             orders.append(("seed", "", str(seed)))
         if "\0" not in code:
             orders += [("once", name, value) for name, value in setup.get("once", {}).items()]
-            orders.append(("run", "", code.replace("\r\n", "\n")))
+            orders.append(("run", "", code))
         with open(self.orders, "wb", closefd=False) as pipe:
             pipe.write("".join(f"{field}\0" for order in orders for field in order).encode(errors="replace"))
         return self.fail("SyntaxError", "the code holds a NUL byte", "") if "\0" in code else self.follow()

@@ -98,8 +98,6 @@ def main() -> None:
     config.InteractiveShell.colors = "NoColor"
     # Otherwise a pager would swallow the answer to `name?`.
     config.InteractiveShell.display_page = True
-    # Results would stay in memory as _1, _2 and so on.
-    config.InteractiveShell.cache_size = 0
     config.PlainTextFormatter.max_seq_length = 0
     config.Kernel._execute_sleep = 0.0
     app = App.instance(config=config, kernel_class=Kernel, outstream_class="__main__.ChunkedStream")

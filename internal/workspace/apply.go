@@ -68,6 +68,7 @@ func (w *Work) prepare(ctx context.Context, host *os.Root, choice Choice, out *O
 		return journal{}, err
 	}
 	out.Ignored = set.Ignored
+	refuseGitDirs(host, set.Changes)
 	var changes []Change
 	for _, c := range set.Changes {
 		if c.Refused != "" {

@@ -10,6 +10,7 @@ import (
 const (
 	changedMeanwhile = "you changed it meanwhile"
 	deletedMeanwhile = "you deleted it meanwhile"
+	neverSeen        = "it was hidden, so the sandbox never saw yours"
 )
 
 // changedAt is the inode's change time, which no editor or touch can set back.
@@ -29,7 +30,7 @@ func (sc *scanner) whyConflict(ctx context.Context, n node, c Change) (string, e
 	since := sc.work.since(c.Path)
 	switch {
 	case c.Old.Kind != Nothing && sc.isHidden(c.Path):
-		return "it was hidden, so the sandbox never saw yours", nil
+		return neverSeen, nil
 	case c.Old.Kind != Nothing && c.Old.Kind != Folder && !changedAt(n.host).Before(since):
 		return changedMeanwhile, nil
 	}

@@ -1,8 +1,11 @@
 package workspace
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -81,12 +84,35 @@ func isGitPart(name string) bool {
 // looksLikeGitDir reports whether dir, with both sides' entries, would pass
 // git's test for a bare repository. It goes by the names that the scan listed,
 // since a running sandbox could take one away for the moment of a second look.
-func (sc *scanner) looksLikeGitDir(dir Path, listed []string) bool {
+func looksLikeGitDir(host *os.Root, dir Path, listed []string) bool {
 	has := func(name string) bool {
-		theirs, _ := lstat(sc.host, dir.join(name))
+		theirs, _ := lstat(host, dir.join(name))
 		return theirs != nil || slices.ContainsFunc(listed, func(ours string) bool { return foldName(ours) == foldName(name) })
 	}
 	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+}
+
+const makesGitDir = "git would take its folder for a repository, and run what that names"
+
+// refuseGitDirs marks the changes that would complete a repository with what the
+// folder has gained since they were reviewed, perhaps from another run.
+func refuseGitDirs(host *os.Root, changes []Change) {
+	parts := map[Path][]string{}
+	for _, c := range changes {
+		for at := range c.Path.upwards {
+			if name := foldName(at.base()); isGitPart(name) && !slices.Contains(parts[at.dir()], name) {
+				parts[at.dir()] = append(parts[at.dir()], name)
+			}
+		}
+	}
+	maps.DeleteFunc(parts, func(dir Path, names []string) bool { return !looksLikeGitDir(host, dir, names) })
+	for i, c := range changes {
+		for at := range c.Path.upwards {
+			if parts[at.dir()] != nil && isGitPart(at.base()) {
+				changes[i].Refused = makesGitDir
+			}
+		}
+	}
 }
 
 func (sc *scanner) whyConsent(c Change) (string, error) {
@@ -100,6 +126,9 @@ func (sc *scanner) whyConsent(c Change) (string, error) {
 	}
 	if foldName(c.Path.base()) == ".gitignore" && sc.mayReveal(c) {
 		return "it may stop ignoring files that were hidden, and so show them to the next run", nil
+	}
+	if c.Old.Kind == File && c.New.Kind == File && c.Old.Size > 0 && sc.turnsBinary(c) {
+		return "it was text and now has a NUL byte, so no diff shows what changed", nil
 	}
 	if c.New.Kind != Link {
 		return "", nil
@@ -129,6 +158,30 @@ func textAt(root *os.Root, p Path) (string, error) {
 	text := cappedBuffer{most: maxRulesSize}
 	_, err := readEntry(root, p, &text)
 	return text.String(), err
+}
+
+func (sc *scanner) turnsBinary(c Change) bool {
+	open := func(root *os.Root) (*os.File, error) {
+		f, _, err := openRegular(root, c.Path)
+		return f, err
+	}
+	if isBinary(open(sc.host)) {
+		return false
+	}
+	if sc.keep {
+		return isBinary(os.Open(sc.work.contents().path(c.New)))
+	}
+	return isBinary(open(sc.upper))
+}
+
+// isBinary is git's test, for a file that was just opened. It closes the file.
+func isBinary(f *os.File, err error) bool {
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	start, _ := io.ReadAll(io.LimitReader(f, 8000))
+	return bytes.IndexByte(start, 0) >= 0
 }
 
 // mayReveal reports whether a change to a .gitignore could take a hidden file

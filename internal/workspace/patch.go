@@ -32,7 +32,12 @@ func (w *Work) Patch(ctx context.Context, changes []Change, binary bool, out io.
 	go func() {
 		buffered := bufio.NewWriter(feed)
 		err := errors.Join(
-			w.writeTree(buffered, "old", changes, func(c Change) (Entry, error) { return w.contents().take(host, c.Path) }),
+			w.writeTree(buffered, "old", changes, func(c Change) (Entry, error) {
+				if c.Conflict == neverSeen {
+					return Entry{}, nil // a diff is often passed on, so it holds no secret
+				}
+				return w.contents().take(host, c.Path)
+			}),
 			w.writeTree(buffered, "new", changes, func(c Change) (Entry, error) { return c.New, nil }),
 			buffered.Flush(),
 		)

@@ -154,7 +154,7 @@ func (sc *scanner) children(n node) (inner []node, entries int, err error) {
 	if sc.seen += len(names); sc.seen > maxEntries || sc.pathBytes > maxPathBytes {
 		return nil, 0, errTooMany
 	}
-	madeGitDir := sc.looksLikeGitDir(n.path, names)
+	madeGitDir := looksLikeGitDir(sc.host, n.path, names)
 	for _, name := range names {
 		child, err := sc.look(n, n.path.join(name))
 		child.inGitDir = child.inGitDir || madeGitDir && (n.path != top || isGitPart(name))
@@ -251,7 +251,7 @@ func (sc *scanner) compare(ctx context.Context, n node) (err error) {
 	case c.New.Kind == Special || c.Old.Kind == Special:
 		c.Refused = "it is not a file, a link or a folder"
 	case n.inGitDir:
-		c.Refused = "git would take its folder for a repository, and run what that names"
+		c.Refused = makesGitDir
 	default:
 		if c.Consent, err = sc.whyConsent(c); err == nil {
 			c.Conflict, err = sc.whyConflict(ctx, n, c)

@@ -141,15 +141,29 @@ func TestOnlyAddedRulesIgnoreMore(t *testing.T) {
 	}
 }
 
-func TestBareRepositoryIsKnownByTheNamesThatWereListed(t *testing.T) {
-	w, _ := begin(t, `mkdir -p d/refs`, Visibility{})
-	sc, err := w.scan(t.Context(), nil, false)
-	if err != nil {
+func TestBareRepositoryCannotBeAssembledAfterTheReview(t *testing.T) {
+	w, _ := begin(t, `mkdir d`, Visibility{})
+	shell(t, w.path(upperDir), `mkdir d; touch d/HEAD d/config other`)
+	if err := w.Review(t.Context(), nil, func(Set) error { return nil }); err != nil {
 		t.Fatal(err)
 	}
-	defer sc.close()
-	if !sc.looksLikeGitDir("d", []string{"Head", "objects"}) || sc.looksLikeGitDir("d", []string{"objects"}) {
-		t.Fatal("it went by something else")
+	shell(t, w.Root(), `mkdir d/objects d/refs`)
+	out, err := w.Apply(t.Context(), Choice{})
+	if got := shell(t, w.Root(), `find . -type f`); err != nil || len(out.Refused) != 2 || got != "./other" {
+		t.Fatal(got, out, err)
+	}
+}
+
+func TestDiffShowsNoSecretAndANULByteCannotSlipAnEditPastIt(t *testing.T) {
+	w, _ := begin(t, `echo MARKER > .env; echo text > script; printf 'a\0' > image`, Visibility{})
+	shell(t, w.path(upperDir), `echo mine > .env; printf 'edit #\0' | tee script > image`)
+	if c := changesOf(t, w); !strings.Contains(c["script"].Consent, "NUL") || c["image"].Consent != "" {
+		t.Fatalf("%+v", c)
+	}
+	var patch strings.Builder
+	err := w.Review(t.Context(), nil, func(set Set) error { return w.Patch(t.Context(), set.Changes, false, &patch) })
+	if text := patch.String(); err != nil || strings.Contains(text, "MARKER") || !strings.Contains(text, "+mine") {
+		t.Fatal(text, err)
 	}
 }
 

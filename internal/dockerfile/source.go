@@ -54,7 +54,7 @@ func Read(o Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if strings.HasSuffix(o.File, ".json") {
+	if strings.EqualFold(filepath.Ext(o.File), ".json") {
 		return readDevcontainer(o, text)
 	}
 	return compile(o, text)

@@ -392,6 +392,10 @@ func TestRunTakesImagesAndArchivesWithNoServer(t *testing.T) {
 	if got := s.CLI(t, "template", "pull", "docker-archive:"+dir+"/saved.tar").OK(t); got != "docker://saved.test/app:1" {
 		t.Errorf("the archive was loaded as %q", got)
 	}
+	s.CLI(t, "template", "pull", "--registry-mirror", "saved.test=http://"+r.Host, "docker://saved.test/app:1").OK(t)
+	if r.Count("/app/manifests/1") > 0 {
+		t.Error("a registry was asked about a name that came from an archive")
+	}
 	for file, says := range map[string]string{"cut.tar": "cut short", "marker": "not a tar file", "absent": "no such file"} {
 		if got := s.CLI(t, "template", "pull", "docker-archive:"+dir+"/"+file); got.Code == 0 || !strings.Contains(got.Stderr, says) {
 			t.Errorf("%s: %v", file, got)

@@ -51,7 +51,7 @@ func (c *Catalog) PullImage(ctx context.Context, req ImageRequest) (Image, error
 	}
 	// Each round after the first is for an image that was evicted at once.
 	for round := range 4 {
-		if round > 0 || !req.Refresh || ref.Pinned() {
+		if round > 0 || !req.Refresh || ref.Pinned() || c.isLoaded(req.Project, ref) {
 			if p, err := c.cached(req.Project, ref); err != nil {
 				return Image{}, err
 			} else if p != nil {
@@ -78,12 +78,23 @@ func (c *Catalog) Prefetch(ctx context.Context, req ImageRequest) error {
 	if err != nil {
 		return err
 	}
+	if c.isLoaded(req.Project, ref) {
+		_, err := c.cached(req.Project, ref)
+		return err
+	}
 	if p, _ := readPulled(c.recordPath(req.Project, ref.Key())); ref.Pinned() && p != nil && c.imageSize(p.Image) > 0 {
 		touch(c.recordPath(req.Project, ref.Key()))
 		return nil
 	}
 	req.Refresh = true
 	return c.awaitPull(ctx, ref, req)
+}
+
+// isLoaded reports whether ref came from an archive. No registry is asked about
+// such a name, since it may have a stranger's image under it.
+func (c *Catalog) isLoaded(project string, ref oci.Reference) bool {
+	p, _ := readPulled(c.recordPath(project, ref.Key())) // whoever uses it reports the error
+	return p != nil && p.Loaded
 }
 
 // Knows reports whether Resolve can answer for an image without a pull.

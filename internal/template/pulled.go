@@ -124,7 +124,7 @@ func (c *Catalog) cached(project string, ref oci.Reference) (*pulled, error) {
 		return nil, err
 	case p.Loaded:
 		// A registry may have something else under the same name.
-		return nil, fault.New(fault.NotFound, "%s came from an archive and has been evicted from the cache; load the archive again", ref)
+		return nil, fault.New(fault.NotFound, "%s came from an archive and has been evicted from the cache; load the archive again, or free the name with `hutch template rm`", ref)
 	}
 	return nil, nil
 }

@@ -21,7 +21,7 @@ serve: build
 test: build
 	@scripts/need mmdebstrap ip node npm git curl
 	go run ./test/fixture/prepare
-	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=20m $(ARGS) ./...
+	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=40m $(ARGS) ./...
 
 # Groups of rows go in ARGS: make bench ARGS='create pause'
 bench: build

@@ -99,10 +99,16 @@ describe("every language", () => {
     const numpy = ["import numpy; float(numpy.random.rand())", {}];
     const draws = [numpy, ...Object.entries(languages).map(([language, cells]) => [cells.random, { language }])];
     for (const draw of draws) await run(sandbox, ...draw);
-    const [fork] = await sandbox.fork(patient);
-    assert.ok(fork instanceof Sandbox, String(fork));
-    t.after(() => fork.kill());
-    for (const draw of draws) assert.notEqual(await shown(fork, ...draw), await shown(sandbox, ...draw), draw[0]);
+    const forks = await sandbox.fork({ count: 2, ...patient });
+    for (const fork of forks) {
+      assert.ok(fork instanceof Sandbox, String(fork));
+      t.after(() => fork.kill());
+    }
+    for (const draw of draws) {
+      const drawn = await Promise.all([sandbox, ...forks].map((each) => shown(each, ...draw)));
+      assert.equal(new Set(drawn).size, 3, `${draw[0]} gave ${drawn}`);
+    }
+    const [fork] = forks;
     for (const [language, cells] of Object.entries(languages)) assert.equal(await shown(fork, cells.get, { language }), "42");
     assert.equal(await shown(fork, "os.environ['E2B_SANDBOX_ID']"), fork.sandboxId);
   });
@@ -145,6 +151,8 @@ plt.show()`);
   test("new sandboxes draw different numbers, and a pause keeps variables and a chosen seed", async (t) => {
     const [one, two] = [await create(t), await create(t)];
     assert.notEqual(await shown(one, languages.python.random), await shown(two, languages.python.random));
+    const temporary = "import tempfile; tempfile.mkdtemp()";
+    assert.notEqual(await shown(one, temporary), await shown(two, temporary));
     await run(one, "random.seed(7); expected = random.Random(7).random()");
     await one.pause(patient);
     await one.connect(patient);
@@ -197,7 +205,7 @@ plt.show()`);
 
   test("a silent cell is kept alive, and bad requests are named", async (t) => {
     const sandbox = await create(t);
-    const silent = await post(sandbox, "/execute", JSON.stringify({ code: "import time; time.sleep(6)", language: null, env_vars: null }));
+    const silent = await post(sandbox, "/execute", JSON.stringify({ code: "import time; time.sleep(8)", language: null, env_vars: null }));
     for (const [path, body, status, says] of [
       ["/execute", "{", 400, /not the JSON/],
       ["/execute", "{}", 400, /code is missing/],

@@ -45,6 +45,8 @@ class ChunkedStream(OutStream):
 def reseed() -> None:
     """Parts this process's shared generators from those of its copies."""
     random.seed()
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["_name_sequence"] = None
     if ssl := sys.modules.get("ssl"):
         ssl.RAND_add(os.urandom(48), 48.0)
     if numpy_random := sys.modules.get("numpy.random"):

@@ -107,10 +107,11 @@ func TestBuildsBelongToAProjectAndAreBounded(t *testing.T) {
 	stranger.Call(t, "POST", "/v2/sandboxes", harness.Object{"templateID": mine.TemplateID}).Want(t, 404)
 	stranger.Call(t, "POST", "/v2"+theirs.path(), `{"fromTemplate":"base","steps":[{"type":"MAGIC","args":["x"]}]}`).Want(t, 400, "step 1", "MAGIC")
 	s.Call(t, "POST", "/v2"+mine.path(), `{"fromTemplate":"base"}`).Want(t, 400, "already")
+	s.Call(t, "POST", "/v2"+reserveBuild(t, s, "app").path(), `{"fromImage":"me:word@registry.test/x"}`).Want(t, 400, "credentials")
 	s.Call(t, "PATCH", "/v2/templates/app", `{"public":true}`).Want(t, 400, "public")
 
 	// Collection spares the image, and names are shared with snapshots.
-	s.Call(t, "POST", "/hutch/v1/collect", nil)
+	s.Call(t, "POST", "/hutch/v1/collect", nil).Want(t, 200)
 	box := s.Create(t, harness.Object{"templateID": "app"})
 	box.Call(t, "POST", "/build/changes?call={}", nil).Want(t, 404)
 	s.Call(t, "POST", box.Path()+"/snapshots", `{"name":"app"}`).Want(t, 400, "name of a template")
@@ -145,7 +146,7 @@ func TestServerKilledInABuildLeavesNothingHalfMade(t *testing.T) {
 		t.Errorf("the build's machine was left behind")
 	}
 	s.Call(t, "GET", lost.path()+"/status", nil).Want(t, 404, "restarted")
-	s.Call(t, "POST", "/hutch/v1/collect", nil)
+	s.Call(t, "POST", "/hutch/v1/collect", nil).Want(t, 200)
 	if got := s.Create(t, harness.Object{"templateID": "app"}).Run(t, "cat v").OK(t); got != "1" {
 		t.Errorf("the template has version %s, want the last whole build", got)
 	}

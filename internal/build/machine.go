@@ -1,6 +1,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,7 +37,8 @@ type machine struct {
 
 // inMachine runs work in a new machine that holds st's files.
 func (b *builder) inMachine(ctx context.Context, st *stage, work func(context.Context, *machine) error) error {
-	t := sandbox.Template{ID: b.job.TemplateID, Root: st.base.Root, Revision: st.base.Revision, User: "root", CPUs: b.job.cpus, Memory: b.job.memory}
+	t := sandbox.Template{ID: b.job.TemplateID, Root: st.base.Root, Revision: st.base.Revision, User: "root"}
+	t.CPUs, t.Memory = cmp.Or(b.job.cpus, st.base.CPUs), cmp.Or(b.job.memory, st.base.Memory)
 	limits, err := b.Sandboxes.LimitsFor(t)
 	if err != nil {
 		return err

@@ -35,6 +35,8 @@ const (
 	maxEnded = 32
 	// jobLife is how long a build may wait for its steps, and how long its log is kept.
 	jobLife = 6 * time.Hour
+	// abandonedAfter is when a build that has not been started may make way for another.
+	abandonedAfter = 5 * time.Minute
 )
 
 // Options are what a Service works with.
@@ -133,7 +135,7 @@ func (s *Service) Open(ctx context.Context, req Request) (Ticket, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.forgetOld(req.Project) >= maxOpen {
+	if s.forgetOld(req.Project) >= maxOpen && !s.dropAbandoned(req.Project) {
 		return Ticket{}, fault.New(fault.Quota, "the project has %d builds waiting or running; try again when one has ended", maxOpen).After(10 * time.Second)
 	}
 	s.jobs[j.BuildID] = j
@@ -182,6 +184,19 @@ func (s *Service) forgetOld(project string) (open int) {
 		delete(s.jobs, e.id)
 	}
 	return open
+}
+
+// dropAbandoned forgets project's oldest build that was never started, as when
+// its client failed to upload. It needs s.mu.
+func (s *Service) dropAbandoned(project string) bool {
+	oldest, before := "", time.Now().Add(-abandonedAfter)
+	for id, j := range s.jobs {
+		if state, since := j.stateSince(); j.project == project && state == Waiting && since.Before(before) {
+			oldest, before = id, since
+		}
+	}
+	delete(s.jobs, oldest)
+	return oldest != ""
 }
 
 func noBuild(buildID string) error {

@@ -118,6 +118,9 @@ func (spec *Spec) check() error {
 		if bases := min(len(stage.Image), 1) + min(len(stage.Template), 1) + min(stage.Parent, 1); bases != 1 || stage.Parent < 0 || stage.Parent > i {
 			return invalid("give exactly one of fromImage and fromTemplate, or an earlier stage")
 		}
+		if _, host, _ := strings.Cut(stage.Image, "@"); strings.Contains(host, "/") {
+			return invalid("an image's name cannot hold credentials; give them in fromImageRegistry, or in Docker's configuration")
+		}
 		if err := stage.Login.Check(); err != nil {
 			return err
 		}

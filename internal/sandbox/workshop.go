@@ -8,6 +8,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/guestclient"
+	"github.com/hutchbox/hutch/internal/ids"
 	"github.com/hutchbox/hutch/internal/netpolicy"
 )
 
@@ -111,14 +112,34 @@ func (m *Manager) Prove(ctx context.Context, t Template) error {
 		return err
 	}
 	r := recipe{runtime: m.opts.Runtimes[0], template: t, limits: limits}
+	id := ids.New("b")
+	if err := m.opts.Quotas.Admit(t.Project, id, limits); err != nil {
+		return err
+	}
 	if m.pool.seeds == nil {
+		defer m.opts.Quotas.Release(id, true)
 		in, err := m.startSeed(ctx, r)
 		if err == nil {
 			m.destroy(in)
 		}
 		return err
 	}
-	if _, err = m.pool.seedFor(ctx, m.pool.shelfFor(r)); errors.Is(err, errUnsaved) {
+	// The attempt outlives its caller, and counts against the quota until it ends.
+	ended := make(chan error, 1)
+	if !m.background(func(ctx context.Context) {
+		_, err := m.pool.seedFor(ctx, m.pool.shelfFor(r))
+		m.opts.Quotas.Release(id, true)
+		ended <- err
+	}) {
+		m.opts.Quotas.Release(id, false)
+		return errClosing
+	}
+	select {
+	case err = <-ended:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if errors.Is(err, errUnsaved) {
 		return nil
 	}
 	return err

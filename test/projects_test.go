@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"net/http"
 	"testing"
 	"time"
@@ -27,4 +28,18 @@ func TestDeletingAProjectDuringACreateOrphansNothing(t *testing.T) {
 			deleted.Want(t, http.StatusNoContent)
 		}
 	}
+}
+
+func TestAProjectCannotBeDeletedWhileItBuilds(t *testing.T) {
+	operator := harness.Start(t, buildOptions(t))
+	admin, project := tenant(t, operator)
+	build := startBuild(t, admin, "app", `"message":"42"`, "echo $((6*7)); sleep 1000")
+	operator.Call(t, "DELETE", "/hutch/v1/projects/"+project, nil).Want(t, http.StatusConflict, "is building")
+	admin.Call(t, "DELETE", "/hutch/v1"+build.path(), nil).Want(t, http.StatusNoContent)
+	harness.Eventually(t, func() error {
+		if reply := operator.Call(t, "DELETE", "/hutch/v1/projects/"+project, nil); reply.Status != http.StatusNoContent {
+			return errors.New(reply.String())
+		}
+		return nil
+	})
 }

@@ -167,24 +167,26 @@ func (p programs) close() {
 	_ = p.guest.Close()
 }
 
-// stamp changes whenever either file does.
-func (p programs) stamp() (string, error) {
+// stamp changes whenever either file does, and written when its contents are
+// written. A new hard link or owner changes only the first.
+func (p programs) stamp() (stamp, written string, err error) {
 	hash := sha256.New()
 	for _, file := range []*os.File{p.runtime, p.guest} {
 		info, err := file.Stat()
 		if err != nil {
-			return "", err
+			return "", "", err
 		}
 		stat := info.Sys().(*syscall.Stat_t)
+		written += fmt.Sprintln(stat.Size, stat.Mtim)
 		fmt.Fprintln(hash, stat.Dev, stat.Ino, stat.Size, stat.Mtim, stat.Ctim)
 	}
-	return stampPrefix + hex.EncodeToString(hash.Sum(nil)[:16]), nil
+	return stampPrefix + hex.EncodeToString(hash.Sum(nil)[:16]), written, nil
 }
 
 // install makes sure that the programs are kept, and returns their build with
 // a lock that keeps it so.
 func install(data datadir.Dir, p programs) (build string, lock *os.File, err error) {
-	stamp, err := p.stamp()
+	stamp, written, err := p.stamp()
 	if err != nil {
 		return "", nil, err
 	}
@@ -206,7 +208,7 @@ func install(data datadir.Dir, p programs) (build string, lock *os.File, err err
 	if err != nil {
 		return "", nil, fmt.Errorf("copying the runtime into %s: %w", data.Runtimes(), err)
 	}
-	if after, _ := p.stamp(); after != stamp {
+	if _, after, _ := p.stamp(); after != written {
 		return "", nil, errors.Join(errors.New("hutch's programs changed as they were read; finish installing them, then start again"), lock.Close())
 	}
 	// Without the stamp the next start is only slower.

@@ -16,6 +16,7 @@ import (
 	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/client"
 	"github.com/hutchbox/hutch/internal/netpolicy"
+	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/server"
 	"github.com/hutchbox/hutch/internal/template"
 )
@@ -84,21 +85,23 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err := checkCommand(args); err != nil {
 		return err
 	}
-	options, request, err := r.plan(cmd, args)
+	p, err := r.plan(cmd, args)
 	if err != nil {
 		return err
 	}
-	if request.TemplateID, err = prepareForRun(cmd, r.template); err != nil {
+	if p.request.TemplateID, err = prepareForRun(cmd, r.template); err != nil {
 		return err
 	}
 	signals, stop := catchSignals()
 	defer stop()
-	space, err := r.space.begin(cmd, &options)
+	shares := p.options.Shares
+	space, err := r.space.begin(cmd, &p.options)
 	if err != nil {
 		return err
 	}
 	defer space.end(cmd)
-	if err := space.pickUp(cmd, r, &options, &request); err != nil {
+	maps.Copy(p.options.Shares, shares)
+	if err := space.pickUp(cmd, r, &p.options, &p.request); err != nil {
 		return err
 	}
 	if err := space.checkTemplate(r.template); err != nil {
@@ -106,8 +109,10 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	var sandbox *privateSandbox
 	err = interruptible(cmd.Context(), signals, func(ctx context.Context) (err error) {
-		sandbox, err = startPrivate(ctx, options, request)
-		return err
+		if sandbox, err = startPrivate(ctx, p.options, p.request); err != nil {
+			return err
+		}
+		return p.writeFiles(ctx, sandbox.Sandbox, r.user)
 	})
 	if sandbox != nil {
 		defer func() {
@@ -119,8 +124,10 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return r.withSecretHint(err)
 	}
-	if space.note != "" && !r.quiet {
-		notef(cmd, "%s", space.note)
+	for _, note := range append([]string{space.note}, p.notes...) {
+		if note != "" && !r.quiet {
+			notef(cmd, "%s", note)
+		}
 	}
 	if err := r.warnUnenforced(cmd, sandbox); err != nil {
 		return err
@@ -128,7 +135,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	a := &r.attachment
 	a.command = client.Command{Args: args, User: r.user, Dir: cmp.Or(r.dir, space.workdir), Env: r.machine.env.pairs, EndWithLeader: true}
 	a.terminal, a.ownsSandbox = r.terminal.wanted(), true
-	stopGuard := space.guardDisk(cmd.Context(), sandbox, options.Settings.Sandbox.DiskReserve)
+	stopGuard := space.guardDisk(cmd.Context(), sandbox, p.options.Settings.Sandbox.DiskReserve)
 	err = withShellHint(a.run(cmd, sandbox.Sandbox, signals), args)
 	if full := stopGuard(); full != nil {
 		return full
@@ -139,42 +146,48 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 }
 
 // plan checks the flags and settings, and starts nothing.
-func (r *runner) plan(cmd *cobra.Command, args []string) (server.EmbedOptions, apiv1.NewSandbox, error) {
-	request := apiv1.NewSandbox{
-		TemplateID: r.template,
-		Timeout:    new(forever).seconds(),
-		Metadata:   map[string]string{runLabel: path.Base(args[0])},
+func (r *runner) plan(cmd *cobra.Command, args []string) (_ *runPlan, err error) {
+	p := &runPlan{
+		request: apiv1.NewSandbox{
+			TemplateID: r.template,
+			Timeout:    new(forever).seconds(),
+			Metadata:   map[string]string{runLabel: path.Base(args[0])},
+		},
+		options: server.EmbedOptions{
+			AllowHint: func(entry string) string { return "run hutch again with --allow " + shellQuote(entry) },
+			Shares:    map[string]sandbox.Share{},
+		},
 	}
 	if timeout := r.attachment.timeout; timeout > 0 && timeout < forever/2 {
 		// The command's own timeout comes first. This one holds if hutch is stopped.
-		request.Timeout = new(timeout + duration(time.Minute)).seconds()
+		p.request.Timeout = new(timeout + duration(time.Minute)).seconds()
 	}
-	options := server.EmbedOptions{AllowHint: func(entry string) string { return "run hutch again with --allow " + shellQuote(entry) }}
-	if err := r.machine.apply(cmd, &request); err != nil {
-		return options, request, err
+	if err := r.machine.apply(cmd, &p.request); err != nil {
+		return nil, err
 	}
-	if err := r.network.apply(cmd, &request); err != nil {
-		return options, request, err
+	if err := r.network.apply(cmd, &p.request); err != nil {
+		return nil, err
 	}
-	request.EnvVars = map[string]string{"LANG": "C.UTF-8"}
-	maps.Copy(request.EnvVars, r.machine.env.pairs)
+	p.request.EnvVars = map[string]string{"LANG": "C.UTF-8"}
+	maps.Copy(p.request.EnvVars, r.machine.env.pairs)
 
-	var err error
-	if options.Secrets, err = r.ownSecrets(); err != nil {
-		return options, request, err
+	if p.options.Secrets, err = r.ownSecrets(); err != nil {
+		return nil, err
 	}
 	if err := r.settings.load(cmd); err != nil {
-		return options, request, err
+		return nil, err
 	}
 	if r.verbose {
-		options.Log = r.settings.logger(cmd)
+		p.options.Log = r.settings.logger(cmd)
 	}
-	if err := r.space.applyMounts(&request, &r.settings.Settings); err != nil {
-		return options, request, err
+	if err := r.space.applyMounts(&p.request, &r.settings.Settings); err != nil {
+		return nil, err
 	}
-	err = r.settings.sizeFromHost()
-	options.Settings = r.settings.Settings
-	return options, request, err
+	if err := r.settings.sizeFromHost(); err != nil {
+		return nil, err
+	}
+	p.options.Settings = r.settings.Settings
+	return p, nil
 }
 
 // ownSecrets returns the values of the secrets that this environment holds.

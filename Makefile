@@ -8,18 +8,24 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hutch
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: build serve test bench lint generate
+.PHONY: build web-assets serve test bench lint generate
 
 build:
+	@scripts/web-assets || echo "Going on without it: the dashboard will have a plain terminal." >&2
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
+
+# The dashboard's terminal, from npm. Unlike build, this fails without it.
+web-assets:
+	@scripts/web-assets
 
 # Flags go in ARGS: make serve ARGS='--listen 127.0.0.1:8080'
 serve: build
 	-@scripts/need mmdebstrap
 	exec bin/hutch serve $(ARGS)
 
-test: build
-	@scripts/need mmdebstrap ip node npm git curl
+test:
+	@scripts/need mmdebstrap ip node npm git curl chromium
+	$(MAKE) --no-print-directory web-assets build
 	go run ./test/fixture/prepare
 	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=40m $(ARGS) ./...
 
@@ -33,6 +39,7 @@ lint: $(GOLANGCI)
 	go vet ./...
 	@scripts/need node npm
 	go run ./test/fixture/prepare -modules
+	@scripts/web-assets
 	npm run --silent lint
 	@scripts/need flake8 mypy
 	git ls-files -z '*.py' | xargs -0 flake8

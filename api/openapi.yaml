@@ -38,6 +38,7 @@ paths:
         - $ref: "#/components/parameters/metadataParam"
         - $ref: "#/components/parameters/stateParam"
         - $ref: "#/components/parameters/templateParam"
+        - {name: search, in: query, description: "Text that the id, the template's name or the metadata must hold; the case of A to Z is ignored", schema: {type: string}, x-go-type-skip-optional-pointer: false}
         - $ref: "#/components/parameters/startedAfterParam"
         - $ref: "#/components/parameters/orderParam"
         - $ref: "#/components/parameters/limitParam"
@@ -525,6 +526,28 @@ paths:
       responses:
         "200": {description: The key, content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}}
         default: *error
+  /hutch/v1/sign-in-codes:
+    post:
+      operationId: createSignInCode
+      summary: Make a code that begins one session for the calling key; a session cannot
+      x-role: read
+      responses:
+        "201": {description: The code, content: {application/json: {schema: {$ref: "#/components/schemas/SignInCode"}}}}
+        default: *error
+  /hutch/v1/session:
+    post:
+      operationId: signIn
+      summary: Trade a code for a token that X-API-Key takes in place of its key, until it expires or the server stops
+      security: []
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewSession"}}}}
+      responses:
+        "201": {description: The session, content: {application/json: {schema: {$ref: "#/components/schemas/Session"}}}}
+        default: *error
+    delete:
+      operationId: signOut
+      summary: End the calling session
+      x-role: read
+      responses: *done
   /hutch/v1/keys:
     post:
       operationId: createKey
@@ -1130,6 +1153,18 @@ components:
         hint: {type: string, description: The key's last four characters}
         createdAt: *time
         key: {type: string, description: Only when it is made}
+    SignInCode:
+      type: object
+      required: [code, expiresAt]
+      properties: {code: {type: string}, expiresAt: *time}
+    NewSession:
+      type: object
+      required: [code]
+      properties: {code: {type: string}}
+    Session:
+      type: object
+      required: [token, expiresAt]
+      properties: {token: {type: string}, expiresAt: *time}
     Quota:
       type: object
       description: Zero or absent means no limit. The first three count running sandboxes.

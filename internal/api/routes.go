@@ -101,6 +101,9 @@ func (s *server) routes() []route {
 		{"GET", "/hutch/v1/usage", read, s.exportUsage},
 
 		{"GET", "/hutch/v1/whoami", read, s.whoAmI},
+		{"POST", "/hutch/v1/sign-in-codes", read, s.createSignInCode},
+		{"POST", "/hutch/v1/session", anyone, s.signIn},
+		{"DELETE", "/hutch/v1/session", read, s.signOut},
 		{"POST", "/hutch/v1/keys", admin, s.createKey},
 		{"GET", "/hutch/v1/keys", admin, s.listKeys},
 		{"DELETE", "/hutch/v1/keys/{keyID}", admin, s.revokeKey},

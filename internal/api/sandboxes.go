@@ -97,6 +97,7 @@ func (s *server) listSandboxes(states ...string) handler {
 			States:       convert(p.list("state", states...), func(state string) sandbox.State { return sandbox.State(state) }),
 			Metadata:     p.metadata(),
 			Template:     p.text("template"),
+			Search:       p.text("search"),
 			StartedAfter: p.time("startedAfter"),
 			OldestFirst:  p.choice("order", "desc", "asc") == "asc",
 			Page:         p.page(),

@@ -502,6 +502,11 @@ type NewSecret struct {
 	Value    string            `json:"value"`
 }
 
+// NewSession defines model for NewSession.
+type NewSession struct {
+	Code string `json:"code"`
+}
+
 // NewSnapshot defines model for NewSnapshot.
 type NewSnapshot struct {
 	// Memory False keeps files only, so that the sandbox boots afresh
@@ -705,6 +710,18 @@ type SecretUpdate struct {
 	Value    string            `json:"value"`
 }
 
+// Session defines model for Session.
+type Session struct {
+	ExpiresAt time.Time `json:"expiresAt"`
+	Token     string    `json:"token"`
+}
+
+// SignInCode defines model for SignInCode.
+type SignInCode struct {
+	Code      string    `json:"code"`
+	ExpiresAt time.Time `json:"expiresAt"`
+}
+
 // Snapshot defines model for Snapshot.
 type Snapshot struct {
 	CreatedAt  time.Time `json:"createdAt"`
@@ -896,7 +913,10 @@ type ListAllSandboxesParams struct {
 	State *StateParam `form:"state,omitempty" json:"state,omitempty"`
 
 	// Template A template's id or name
-	Template     *TemplateParam     `form:"template,omitempty" json:"template,omitempty"`
+	Template *TemplateParam `form:"template,omitempty" json:"template,omitempty"`
+
+	// Search Text that the id, the template's name or the metadata must hold; the case of A to Z is ignored
+	Search       *string            `form:"search,omitempty" json:"search,omitempty"`
 	StartedAfter *StartedAfterParam `form:"startedAfter,omitempty" json:"startedAfter,omitempty"`
 
 	// Order `desc` (the default) or `asc`
@@ -1000,7 +1020,10 @@ type ListSandboxesParams struct {
 	State *StateParam `form:"state,omitempty" json:"state,omitempty"`
 
 	// Template A template's id or name
-	Template     *TemplateParam     `form:"template,omitempty" json:"template,omitempty"`
+	Template *TemplateParam `form:"template,omitempty" json:"template,omitempty"`
+
+	// Search Text that the id, the template's name or the metadata must hold; the case of A to Z is ignored
+	Search       *string            `form:"search,omitempty" json:"search,omitempty"`
 	StartedAfter *StartedAfterParam `form:"startedAfter,omitempty" json:"startedAfter,omitempty"`
 
 	// Order `desc` (the default) or `asc`
@@ -1047,6 +1070,9 @@ type SetQuotaJSONRequestBody = Quota
 
 // RollbackSandboxJSONRequestBody defines body for RollbackSandbox for application/json ContentType.
 type RollbackSandboxJSONRequestBody = RollbackOptions
+
+// SignInJSONRequestBody defines body for SignIn for application/json ContentType.
+type SignInJSONRequestBody = NewSession
 
 // StartDockerfileBuildJSONRequestBody defines body for StartDockerfileBuild for application/json ContentType.
 type StartDockerfileBuildJSONRequestBody = DockerfileBuild

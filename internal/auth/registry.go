@@ -35,6 +35,8 @@ type Registry struct {
 	mu       sync.RWMutex
 	projects map[string]Project
 	keys     map[string]liveKey // by hash
+
+	codes, sessions passes
 }
 
 type liveKey struct {
@@ -68,13 +70,18 @@ func Open(ctx context.Context, store Store) (*Registry, error) {
 }
 
 // Authenticate returns the key with this text, and a channel that is closed
-// when it is revoked.
+// when it is revoked. A session's token stands for its key while it lasts.
 func (r *Registry) Authenticate(text string) (key Key, revoked <-chan struct{}, ok bool) {
 	sum := hash(text)
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	k, ok := r.keys[sum]
-	return k.Key, k.revoked, ok
+	if k, ok := r.keys[sum]; ok {
+		return k.Key, k.revoked, true
+	}
+	if session, ok := r.sessions.find(sum); ok {
+		return session.key.Key, session.ended, true
+	}
+	return Key{}, nil, false
 }
 
 // Project returns the named project, or NoProject.

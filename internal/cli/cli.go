@@ -59,7 +59,7 @@ those, they use the server and the runs of the local data directory.`
 			root.AddCommand(cmd)
 		}
 	}
-	add(groupHost, "Getting started:", append(hostCommands(), envCommand())...)
+	add(groupHost, "Getting started:", append(hostCommands(), envCommand(), dashboardCommand())...)
 	add(groupSandboxes, "Sandboxes:", createCommand(), listCommand(), execCommand(), shellCommand(),
 		copyCommand(), logsCommand(), timeoutCommand(), killCommand())
 	add(groupSaved, "Saved state:", pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(),

@@ -59,7 +59,9 @@ type Query struct {
 	// Metadata pairs must all match.
 	Metadata map[string]string
 	// Template is a template's id or name.
-	Template     string
+	Template string
+	// Search is part of the id, the template's name or the metadata.
+	Search       string
 	StartedAfter time.Time
 	OldestFirst  bool
 	Page

@@ -26,6 +26,7 @@ import (
 	"github.com/hutchbox/hutch/internal/store"
 	"github.com/hutchbox/hutch/internal/template"
 	"github.com/hutchbox/hutch/internal/volume"
+	"github.com/hutchbox/hutch/internal/web"
 )
 
 // plan is what differs between the long-lived server and a private one.
@@ -95,12 +96,12 @@ func assemble(ctx context.Context, p *plan) (*node, error) {
 	}
 	n.http = ingress.NewServer(ingress.New(ingress.Options{
 		Sandboxes: n.sandboxes, Audit: n.audit, Site: p.site, Log: p.log,
-		Next: api.New(api.Options{
+		Next: web.New(api.New(api.Options{
 			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
 			Quotas: n.quotas, Audit: n.audit, Volumes: n.volumes, Host: n, Requests: n.store, Sealer: n.sealer,
 			Builds: n.builds, PublicURL: p.settings.PublicURL,
 			Lifecycle: p.settings.Sandbox, Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
-		}),
+		})),
 	}), p.log)
 	return n, nil
 }

@@ -11,11 +11,13 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/ingress"
 	"github.com/hutchbox/hutch/internal/sandbox"
+	"github.com/hutchbox/hutch/internal/web"
 )
 
 // Serve runs the server until ctx ends or a signal stops it. SIGINT and SIGTERM
@@ -131,6 +133,7 @@ func start(ctx context.Context, settings *Settings, data datadir.Dir, ln net.Lis
 	n.notReady("the server is starting")
 	n.serve(site.Listener(ln))
 	log.Info("listening", "url", cmp.Or(endpoint.PublicURL, endpoint.URL), "data", string(data))
+	log.Info("the dashboard is ready; `hutch dashboard` prints a link that signs you in", "url", strings.TrimRight(cmp.Or(endpoint.PublicURL, endpoint.URL), "/")+web.Path)
 	if endpoint.CAFile != "" {
 		log.Info("HTTPS clients must trust the local CA", "file", endpoint.CAFile)
 	}

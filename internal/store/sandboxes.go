@@ -100,6 +100,7 @@ func sandboxQuery(q sandbox.Query) (string, []any, error) {
 		name, _ := sandbox.SplitRef(q.Project, q.Template)
 		c.add("(template_id IN (?, ?) OR template_name IN (?, ?))", q.Template, name, q.Template, name)
 	}
+	addIf(&c, "instr(lower(id || ' ' || template_name || ' ' || metadata), lower(?)) > 0", q.Search)
 	if !q.StartedAfter.IsZero() {
 		c.add("started_at >= ?", nanos(q.StartedAfter))
 	}

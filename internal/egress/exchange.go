@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -115,6 +116,7 @@ func (e *exchange) fail(ctx context.Context, w http.ResponseWriter, err error) {
 type transportKind struct {
 	protocol netpolicy.Protocol
 	http2    bool
+	roots    *x509.CertPool
 }
 
 func (s *session) transport(kind transportKind) *http.Transport {
@@ -127,7 +129,7 @@ func (s *session) transport(kind transportKind) *http.Transport {
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			return s.dialForRequests(ctx, address, kind.protocol)
 		},
-		TLSClientConfig:        &tls.Config{RootCAs: s.gateway.config.Roots, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
+		TLSClientConfig:        &tls.Config{RootCAs: kind.roots, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		ForceAttemptHTTP2:      kind.http2,
 		DisableCompression:     true,
 		TLSHandshakeTimeout:    handshakeTimeout,

@@ -59,6 +59,7 @@ type Gateway struct {
 	ceiling   *netpolicy.Ceiling
 	network   *upstream.Network
 	ledgers   *ledgers
+	sites     sites
 
 	mu      sync.Mutex
 	waiting map[string]*waiter // by approval id
@@ -84,9 +85,11 @@ func New(config Config) (g *Gateway, err error) {
 		ledgers: newLedgers(config.Store, config.Now),
 		waiting: map[string]*waiter{},
 	}
-	settings := config.Settings
+	g.sites = newSites(config.Settings.Sites, config.Roots)
+	settings := config.Settings.withSites()
 	g.ceiling, err = netpolicy.NewCeiling(netpolicy.CeilingSpec{
 		AllowPrivate: settings.AllowPrivate, Allow: settings.Allow, Deny: settings.Deny, Passthrough: settings.Passthrough,
+		Chosen: settings.siteEntries(),
 	}, g.machine)
 	if err != nil {
 		return nil, err

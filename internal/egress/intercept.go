@@ -37,7 +37,7 @@ func (c *connection) inspect(ctx context.Context, site netpolicy.Target) {
 		c.explain(ctx, &denial{site, verdict})
 		return
 	}
-	certificate, err := c.certificates.get(ctx, site.Name.String(), c.gateway.config.Now(), c.gateway.authority.Issue)
+	certificate, err := c.certificates.get(ctx, site.Host.String(), c.gateway.config.Now(), c.gateway.authority.Issue)
 	if err == nil {
 		err = c.serve(ctx, certificate, handler)
 	}

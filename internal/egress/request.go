@@ -94,7 +94,7 @@ func (e *exchange) forward(ctx context.Context, w http.ResponseWriter, r *http.R
 	body := &gatedBody{body: r.Body, ctx: ctx}
 	disarm := func() {}
 	defer func() { disarm() }()
-	e.kind = transportKind{protocol: e.target.Protocol, http2: r.ProtoMajor == 2}
+	e.kind = transportKind{protocol: e.target.Protocol, http2: r.ProtoMajor == 2, roots: e.gateway.sites.rootsFor(e.target)}
 	proxy := httputil.ReverseProxy{
 		Rewrite:       e.rewrite,
 		Transport:     e,

@@ -18,6 +18,8 @@ type Settings struct {
 	// Proxy carries all outbound TCP, but for the destinations in NoProxy.
 	Proxy   string
 	NoProxy []string
+	// Sites have no flag: `hutch run` finds them in what its user allows.
+	Sites []Site
 	// ApprovalTimeout is how long a request waits for a person.
 	ApprovalTimeout time.Duration
 }

@@ -39,8 +39,11 @@ func (s *session) TCP(ctx context.Context, attempt *link.TCPFlow) {
 		return
 	}
 	c.aim = s.aim(attempt.Dst, netpolicy.TCP)
+	if host, ok := s.gateway.sites.loopback[c.aim.Port]; ok && c.aim.Addr == guestapi.GatewayAddr {
+		c.aim.Host = host
+	}
 	switch {
-	case guestapi.Subnet.Contains(attempt.Dst.Addr()):
+	case guestapi.Subnet.Contains(c.aim.Addr):
 		s.deny(ctx, &denial{c.aim, netpolicy.Verdict{Reason: netpolicy.OwnService}})
 	case !c.needsName():
 		c.relay(ctx, c.aim)
@@ -120,11 +123,16 @@ func (c *connection) dropEarly() {
 // route reads the guest's first bytes and sends the connection on its way.
 func (c *connection) route(ctx context.Context) {
 	c.listen(ctx, true)
+	policy := c.policy.Load()
 	if c.opening.Name.IsZero() {
-		c.relay(ctx, c.aim)
+		if site := c.aim.As(c.opening.Protocol); policy.ReadsAddress(site) {
+			c.dropEarly()
+			c.inspect(ctx, site)
+		} else {
+			c.relay(ctx, c.aim)
+		}
 		return
 	}
-	policy := c.policy.Load()
 	named := netpolicy.Target{Host: netpolicy.Host{Name: c.opening.Name}, Port: c.aim.Port, Protocol: c.opening.Protocol}
 	unread := named.As(netpolicy.TCP)
 	if named.Protocol == netpolicy.HTTPS {

@@ -44,6 +44,8 @@ func (g *Guest) answer(conn net.Conn) {
 			err = g.claim(*request.Claim)
 		case request.Op == guestapi.OpDial:
 			local, err = dialLoopback(request.Port)
+		case request.Op == guestapi.OpForward:
+			err = forward(request.Addr)
 		default:
 			err = fmt.Errorf("this guest does not know the call %q", request.Op)
 		}

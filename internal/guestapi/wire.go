@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/netip"
 )
 
 // The control port carries messages, each a four-byte big-endian length and
@@ -26,14 +27,18 @@ const (
 	OpClaim   Op = "claim"
 	// OpDial joins the connection, after the reply, to a port on the guest's loopback.
 	OpDial Op = "dial"
+	// OpForward listens at Addr, on the guest's loopback, and joins each
+	// connection to the same port of GatewayAddr.
+	OpForward Op = "forward"
 )
 
 // Request is a control call. Only the field that Op needs is set.
 type Request struct {
-	Op      Op       `json:"op"`
-	Prepare *Prepare `json:"prepare,omitempty"`
-	Claim   *Claim   `json:"claim,omitempty"`
-	Port    uint16   `json:"port,omitempty"`
+	Op      Op             `json:"op"`
+	Prepare *Prepare       `json:"prepare,omitempty"`
+	Claim   *Claim         `json:"claim,omitempty"`
+	Port    uint16         `json:"port,omitempty"`
+	Addr    netip.AddrPort `json:"addr,omitzero"`
 }
 
 // Reply answers a Request. Error is empty on success.

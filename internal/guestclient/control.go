@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/hutchbox/hutch/internal/guestapi"
@@ -82,6 +83,11 @@ func (c *Client) DialPort(ctx context.Context, port uint16) (net.Conn, error) {
 		return nil, err
 	}
 	return conn, nil
+}
+
+// Forward has the guest lead addr, on its own loopback, to that port of the gateway.
+func (c *Client) Forward(ctx context.Context, addr netip.AddrPort) error {
+	return c.call(ctx, callTimeout, guestapi.Request{Op: guestapi.OpForward, Addr: addr})
 }
 
 // call makes one control call and leaves no connection open.

@@ -20,6 +20,9 @@ type Machine interface {
 type CeilingSpec struct {
 	// AllowPrivate lifts the fixed ban for some addresses. It allows nothing.
 	AllowPrivate []string
+	// Chosen are names and addresses, each with a port, that may be on this
+	// machine or its own network. They allow nothing either.
+	Chosen []string
 	// Allow, unless empty, is all that any sandbox can reach.
 	Allow []string
 	// Deny beats everything. A name without a port is denied on every port.
@@ -30,8 +33,8 @@ type CeilingSpec struct {
 
 // Ceiling is what no sandbox's Spec can loosen.
 type Ceiling struct {
-	machine                              Machine
-	exceptions, allow, deny, passthrough Rules
+	machine                                      Machine
+	exceptions, chosen, allow, deny, passthrough Rules
 }
 
 // NewCeiling parses spec. An error names the setting that is wrong.
@@ -40,8 +43,11 @@ func NewCeiling(spec CeilingSpec, machine Machine) (c *Ceiling, err error) {
 	if c.exceptions, err = ParseRules("--egress-allow-private", spec.AllowPrivate); err != nil {
 		return nil, err
 	}
-	if at := slices.IndexFunc(c.exceptions, Rule.named); at >= 0 {
+	if at := slices.IndexFunc(c.exceptions, Rule.beyondAddresses); at >= 0 {
 		return nil, fmt.Errorf("--egress-allow-private entry %q: give an address or CIDR, such as 10.1.0.0/16 or 127.0.0.1:5432", c.exceptions[at])
+	}
+	if c.chosen, err = ParseRules("--allow", spec.Chosen); err != nil {
+		return nil, err
 	}
 	if c.allow, err = ParseRules("--egress-allow", spec.Allow); err != nil {
 		return nil, err
@@ -70,8 +76,12 @@ func parsePassthrough(list string, entries []string) (Rules, error) {
 
 // Guard applies the fixed ban and the operator's denials to t. It is the check
 // for every address that hutch dials on a caller's behalf.
-func (c *Ceiling) Guard(t Target) Verdict {
-	if class := c.classify(t.Host); class != Public && !c.excepts(class, t.Addr, func(r Rule) bool { return r.coversEndpoint(t) }) {
+func (c *Ceiling) Guard(t Target) Verdict { return c.guard(t, c.chosen.Covers(t)) }
+
+// guard is told whether t, or the name that led to it, is among the chosen.
+func (c *Ceiling) guard(t Target, chosen bool) Verdict {
+	class := c.classify(t.Host)
+	if class != Public && (!chosen || !class.nearby()) && !c.excepts(class, t.Addr, func(r Rule) bool { return r.coversEndpoint(t) }) {
 		return Verdict{Reason: Banned, Class: class}
 	}
 	if c.machine.Serves(t) {
@@ -87,7 +97,8 @@ func (c *Ceiling) Guard(t Target) Verdict {
 func (c *Ceiling) Reachable(addr netip.Addr) bool {
 	host := Host{Addr: addr}
 	class := c.classify(host)
-	return class == Public || c.excepts(class, addr, func(r Rule) bool { return r.coversHost(host) })
+	return class == Public || class.nearby() && c.chosen.coversHost(host) ||
+		c.excepts(class, addr, func(r Rule) bool { return r.coversHost(host) })
 }
 
 func (c *Ceiling) classify(h Host) Class {

@@ -56,7 +56,7 @@ func (p *Policy) compileLists(spec Spec) (err error) {
 	if p.deny, err = ParseRules("denyOut", spec.DenyOut); err != nil {
 		return err
 	}
-	if at := slices.IndexFunc(p.deny, Rule.named); at >= 0 {
+	if at := slices.IndexFunc(p.deny, Rule.beyondAddresses); at >= 0 {
 		return fmt.Errorf("denyOut entry %q: only addresses and CIDRs can be denied; to limit names, deny %s and list them in allowOut", p.deny[at], AllTraffic)
 	}
 	deniesAll := slices.ContainsFunc(p.deny, Rule.everything) || spec.AllowInternet != nil && !*spec.AllowInternet

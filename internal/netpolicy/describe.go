@@ -93,11 +93,11 @@ func (p *Policy) warnings() (warnings []string) {
 		}
 	}
 	for _, scope := range p.injectionScopes() {
-		t := Target{Host: Host{Name: scope.name}, Port: scope.port, Protocol: scope.scheme}
+		t := Target{Host: Host{Name: scope.name, Addr: scope.prefix.Addr()}, Port: scope.port, Protocol: scope.scheme}
 		if verdict := p.Decide(t); !scope.wildcard && !verdict.Allowed() && verdict.Reason != Unapproved {
 			warnings = append(warnings, fmt.Sprintf("Headers are set for %s, but it is not allowed.", t.Entry()))
 		}
-		if scope.scheme == HTTP {
+		if scope.scheme == HTTP && !t.IsLoopback() {
 			warnings = append(warnings, fmt.Sprintf("Headers for %s cross the network unencrypted.", scope))
 		}
 	}

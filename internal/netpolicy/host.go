@@ -126,6 +126,12 @@ func (h Host) String() string {
 	return h.Name.String()
 }
 
+// Localhost is the name of the loopback addresses.
+var Localhost = Name{"localhost"}
+
+// IsLoopback reports whether h is Localhost or a loopback address.
+func (h Host) IsLoopback() bool { return h.Name == Localhost || h.Addr.IsLoopback() }
+
 // WithPort returns "host:port".
 func (h Host) WithPort(port uint16) string {
 	return net.JoinHostPort(h.String(), strconv.Itoa(int(port)))

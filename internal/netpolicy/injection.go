@@ -179,7 +179,9 @@ func parseScope(text string) (Rule, error) {
 	if err != nil {
 		return r, err
 	}
-	if r.name.IsZero() {
+	if scheme, _, found := strings.Cut(text, "://"); found && r.prefix.IsSingleIP() {
+		r.scheme = cmp.Or(r.scheme, Protocol(strings.ToLower(scheme[strings.LastIndexAny(scheme, " \t")+1:])))
+	} else if r.name.IsZero() {
 		return r, fmt.Errorf("%s: give a host name, such as api.example.com", quote(text))
 	}
 	if r.scheme == "" && r.port == 80 {

@@ -35,7 +35,7 @@ func (p *Policy) Decide(t Target) Verdict {
 // A listed name beats the sandbox's denied ranges, but never the operator's.
 func (p *Policy) Admit(t Target, addr netip.Addr) Verdict {
 	resolved := Target{Host: Host{Addr: addr}, Port: t.Port, Protocol: t.Protocol}
-	verdict := p.ceiling.Guard(resolved)
+	verdict := p.ceiling.guard(resolved, p.ceiling.chosen.Covers(t))
 	if verdict.Allowed() && p.DependsOnAddress(t) && p.deny.Covers(resolved) && !p.allow.Covers(resolved) {
 		return Verdict{Reason: DeniedAddress}
 	}
@@ -77,6 +77,14 @@ func (p *Policy) ReadsNames(port uint16) bool {
 	}
 	return p.allow.NamesPort(port) || p.ceiling.allow.NamesPort(port) || p.ceiling.deny.NamesPort(port) ||
 		p.injectionScopes().NamesPort(port) || p.ceiling.machine.NamedOn(port)
+}
+
+// ReadsAddress reports whether the gateway reads the HTTP requests to t even
+// though they name no host.
+func (p *Policy) ReadsAddress(t Target) bool {
+	return slices.ContainsFunc(slices.Concat(p.allow, p.ceiling.allow, p.injectionScopes()), func(r Rule) bool {
+		return r.readsAddress() && r.allows(t, false)
+	})
 }
 
 // PrefersAddress reports whether a connection that the guest aimed at byAddr,

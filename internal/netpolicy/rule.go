@@ -32,6 +32,7 @@ type Rule struct {
 //	example.com:22                                       any TCP on that port
 //	https://example.com:8443                             that scheme and port only
 //	GET|HEAD example.com/docs/*                          those requests only
+//	GET http://203.0.113.7:8081/*                        the same, at one address
 //
 // Its error names the entry and the right form.
 func ParseRule(text string) (Rule, error) {
@@ -93,11 +94,12 @@ func parseRule(text string) (r Rule, err error) {
 			return r, err
 		}
 	}
-	if r.prefix.IsValid() {
+	switch {
+	case r.named():
+	case !r.Scoped():
 		r.scheme = ""
-		if r.Scoped() {
-			return r, errors.New("methods and paths need a host name, not an address")
-		}
+	case r.scheme == "" || !r.prefix.IsSingleIP():
+		return r, errors.New("methods and paths need a host name, or one address after http:// or https://")
 	}
 	return r, nil
 }
@@ -212,6 +214,22 @@ func (r Rule) named() bool { return !r.prefix.IsValid() }
 // Scoped reports whether r covers only some methods or paths.
 func (r Rule) Scoped() bool { return len(r.methods) > 0 || r.path != "" }
 
+// readsAddress reports whether r is about the HTTP requests to one address.
+func (r Rule) readsAddress() bool { return !r.named() && r.scheme != "" }
+
+func (r Rule) beyondAddresses() bool { return r.named() || r.Scoped() }
+
+// Endpoint returns the one name or address that r is about, and its port or 0.
+// The host is zero for a wildcard or a range.
+func (r Rule) Endpoint() (host Host, port uint16) {
+	if r.prefix.IsSingleIP() {
+		host.Addr = r.prefix.Addr()
+	} else if !r.wildcard {
+		host.Name = r.name
+	}
+	return host, r.port
+}
+
 // raw reports whether r, a name rule, allows traffic that cannot be read.
 func (r Rule) raw() bool { return r.port != 0 && r.scheme == "" && !r.Scoped() }
 
@@ -240,7 +258,7 @@ func (r Rule) allows(t Target, passthrough bool) bool {
 	if !r.coversEndpoint(t) {
 		return false
 	}
-	if !r.named() {
+	if !r.named() && !r.readsAddress() {
 		return true
 	}
 	if r.port == 0 && !isWebPort(t.Port) {
@@ -312,10 +330,10 @@ func (rules Rules) allowing(t Target, passthrough bool) *Rule {
 	return nil
 }
 
-// NamesPort reports whether any name rule applies to port.
+// NamesPort reports whether any entry on port depends on what a connection says.
 func (rules Rules) NamesPort(port uint16) bool {
 	return slices.ContainsFunc(rules, func(r Rule) bool {
-		return r.named() && (r.port == port || r.port == 0 && isWebPort(port))
+		return (r.named() || r.readsAddress()) && (r.port == port || r.port == 0 && isWebPort(port))
 	})
 }
 

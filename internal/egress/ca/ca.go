@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -131,9 +132,12 @@ func encode(kind string, der []byte) []byte {
 // PEM returns the authority's certificate, without its key.
 func (a *Authority) PEM() []byte { return encode("CERTIFICATE", a.pair.Certificate[0]) }
 
-// Issue returns a server certificate for exactly one name.
+// Issue returns a server certificate for exactly one name or address.
 func (a *Authority) Issue(name string, now time.Time) (*tls.Certificate, error) {
 	template := &x509.Certificate{Subject: pkix.Name{Organization: []string{"hutch"}}, DNSNames: []string{name}}
+	if ip := net.ParseIP(name); ip != nil {
+		template.DNSNames, template.IPAddresses = nil, []net.IP{ip}
+	}
 	if len(name) <= 64 { // the most that a common name may hold
 		template.Subject.CommonName = name
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/auth"
 	"github.com/hutchbox/hutch/internal/datadir"
+	"github.com/hutchbox/hutch/internal/egress/upstream"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ingress"
 	"github.com/hutchbox/hutch/internal/sandbox"
@@ -34,7 +36,17 @@ type EmbedOptions struct {
 	Keep string
 	// Shares are in every sandbox, by their path there. The caller answers for them.
 	Shares map[string]sandbox.Share
-	Log    *slog.Logger
+	// Outside is what sandboxes reach in place of the network.
+	Outside Outside
+	Log     *slog.Logger
+}
+
+// Outside stands in for the system's resolver, dialer and trusted roots, each if
+// it is set. The gateway's checks come before it, as they do before the system's.
+type Outside struct {
+	Resolver upstream.Resolver
+	Dial     upstream.DialFunc
+	Roots    *x509.CertPool
 }
 
 // Embedded is a private server in this process. It serves the HTTP API on a
@@ -74,7 +86,7 @@ func Embed(ctx context.Context, o EmbedOptions) (_ *Embedded, err error) {
 		}
 	}()
 	e.node, err = assemble(ctx, &plan{
-		settings: &o.Settings, data: data, log: log, site: site, private: true,
+		settings: &o.Settings, data: data, log: log, site: site, private: true, outside: o.Outside,
 		live: filepath.Join(e.run.Path, "live"), saves: filepath.Join(cmp.Or(o.Keep, e.run.Path), "saves"), keep: o.Keep,
 		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets}, allowHint: o.AllowHint, shares: o.Shares,
 	})

@@ -50,6 +50,7 @@ type plan struct {
 	// secrets and allowHint, if set, replace the gateway's defaults.
 	secrets   egress.Secrets
 	allowHint func(entry string) string
+	outside   Outside
 }
 
 // node is an assembled server.
@@ -140,6 +141,7 @@ func (n *node) openRecords(ctx context.Context) (err error) {
 
 func (n *node) openGateway(context.Context) (err error) {
 	config := egress.Config{Settings: n.settings.Egress, Keys: n.data.Keys(), Audit: n.audit, Secrets: n.vault, Store: n.store, AllowHint: n.allowHint}
+	config.Resolver, config.Dial, config.Roots = n.outside.Resolver, n.outside.Dial, n.outside.Roots
 	if n.secrets != nil {
 		config.Secrets = n.secrets
 	}

@@ -15,7 +15,20 @@ import (
 
 func approveCommand() *cobra.Command {
 	cmd := decisionCommand("approve", "allow", "Let a waiting request through, or list those that wait")
+	watch := cmd.Flags().BoolP("watch", "w", false, "stay, and ask about each request as it comes")
+	cmd.MarkFlagsMutuallyExclusive("watch", "always")
+	decideOrList := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case !*watch:
+			return decideOrList(cmd, args)
+		case len(args) > 0:
+			return usagef("--watch asks about every request; name none, or narrow it with --sandbox")
+		}
+		return watchApprovals(cmd, cmd.Flags().Lookup("sandbox").Value.String())
+	}
 	cmd.Example = `  hutch run --egress ask -- ./agent   # then, in another terminal:
+  hutch approve --watch               # asks about each request
   hutch approve                       # lists what waits
   hutch approve "$request"
   hutch approve --always example.com`

@@ -12,12 +12,17 @@ import (
 	"github.com/hutchbox/hutch/internal/size"
 )
 
+// allowPackages, as an entry, stands for this machine's package registries.
+const allowPackages = "@packages"
+
 // networkFlags are the boundary's flags, which `create` and `run` share.
 type networkFlags struct {
 	mode                        string
 	allow, secrets, passthrough []string
 	maxRequests, maxSecretUses  int64
 	maxBytesSent                size.Bytes
+	// local is set where the sandbox runs in this process, as this user.
+	local bool
 }
 
 // add registers the flags. With no default mode, the network is open unless
@@ -26,7 +31,11 @@ func (n *networkFlags) add(cmd *cobra.Command, mode netpolicy.Mode) {
 	n.mode = string(mode)
 	flags := cmd.Flags()
 	choiceFlag(cmd, &n.mode, "egress", "what happens to a host that is not allowed", "closed", "ask", "learn", "open")
-	flags.StringSliceVar(&n.allow, "allow", nil, "let it reach `HOST[:PORT]`, *.SUFFIX, a CIDR, or 'GET HOST/PATH/*' (repeatable)")
+	usage := "let it reach `HOST[:PORT]`, *.SUFFIX, a CIDR, or 'GET HOST/PATH/*' (repeatable)"
+	if n.local = cmd.Name() == "run"; n.local {
+		usage += "; also @packages, or this machine's localhost:PORT"
+	}
+	flags.StringSliceVar(&n.allow, "allow", nil, usage)
 	flags.StringArrayVar(&n.secrets, "secret", nil, "`VAR@HOST`: allow HOST and send it the secret, while VAR holds a placeholder (repeatable)")
 	flags.StringSliceVar(&n.passthrough, "passthrough", nil, "relay TLS to an allowed `HOST` unread, for a client that pins certificates")
 	flags.Int64Var(&n.maxRequests, "max-requests", 0, "allow it `N` outbound requests in all")
@@ -48,7 +57,20 @@ func (n *networkFlags) credentials() ([]netpolicy.Credential, error) {
 }
 
 func (n *networkFlags) apply(cmd *cobra.Command, request *apiv1.NewSandbox) error {
-	if _, err := netpolicy.ParseRules("--allow", n.allow); err != nil {
+	var hosts []string
+	for i, entry := range n.allow {
+		switch group := strings.ToLower(strings.TrimSpace(entry)); {
+		case !strings.HasPrefix(group, "@"):
+			hosts = append(hosts, entry)
+		case group != allowPackages:
+			return usagef("--allow %.40q: the only group is %s", entry, allowPackages)
+		case !n.local:
+			return usagef("--allow %s reads this machine's settings, so only `hutch run` takes it; name the hosts", allowPackages)
+		default:
+			n.allow[i] = group
+		}
+	}
+	if _, err := netpolicy.ParseRules("--allow", hosts); err != nil {
 		return usageError{err}
 	}
 	credentials, err := n.credentials()

@@ -42,6 +42,9 @@ func startPrivate(ctx context.Context, options server.EmbedOptions, request apiv
 	if p.api, err = runClient(embedded.Socket, embedded.Key); err == nil {
 		made, err = client.Decode[apiv1.Sandbox](p.api.CreateSandbox(ctx, nil, request))
 	}
+	if err == nil {
+		err = embedded.ForwardLoopback(ctx, made.SandboxID)
+	}
 	if err != nil {
 		_ = embedded.Close() // the first error says more
 		// The API keeps an internal error's cause for the log, which nobody else reads here.

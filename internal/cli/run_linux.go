@@ -27,6 +27,7 @@ type runner struct {
 	template       string
 	machine        machineFlags
 	network        networkFlags
+	published      publisher
 	space          spaceFlags
 	user, dir      string
 	terminal       terminalFlags
@@ -54,6 +55,7 @@ of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
   hutch run --memory 512m --timeout 30s -- python3 - < untrusted.py
   hutch run --secret 'API_KEY@api.example.com as bearer' -- curl https://api.example.com
   hutch run --egress learn -- pip download requests   # prints the --allow flags that it needs
+  hutch run --allow @packages --allow localhost:5432 -p 3000 -- sh -c 'npm ci && npm start'
   hutch run --template base -- bash`,
 		Annotations:       map[string]string{passesStatus: "yes"},
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -68,6 +70,7 @@ of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
 	r.machine.add(cmd)
 	flags.Var(&r.attachment.timeout, "timeout", "kill the command after this long")
 	r.network.add(cmd, netpolicy.Closed)
+	r.published.add(cmd)
 	r.settings.expose(cmd, "egress-allow-private", "egress-host", "egress-proxy")
 	flags.StringVarP(&r.user, "user", "u", "", "run as the sandbox's user with this `NAME`")
 	flags.StringVarP(&r.dir, "workdir", "w", "", "start in the sandbox's directory at this `PATH`")
@@ -107,6 +110,13 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err := space.checkTemplate(r.template); err != nil {
 		return err
 	}
+	if err := r.openNetwork(cmd, p); err != nil {
+		return err
+	}
+	defer r.published.close()
+	if err := r.published.listen(p); err != nil {
+		return err
+	}
 	var sandbox *privateSandbox
 	err = interruptible(cmd.Context(), signals, func(ctx context.Context) (err error) {
 		if sandbox, err = startPrivate(ctx, p.options, p.request); err != nil {
@@ -135,7 +145,8 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	a := &r.attachment
 	a.command = client.Command{Args: args, User: r.user, Dir: cmp.Or(r.dir, space.workdir), Env: r.machine.env.pairs, EndWithLeader: true}
 	a.terminal, a.ownsSandbox = r.terminal.wanted(), true
-	stopGuard := space.guardDisk(cmd.Context(), sandbox, p.options.Settings.Sandbox.DiskReserve)
+	r.published.serve(cmd.Context(), sandbox)
+	stopGuard := space.tend(cmd.Context(), sandbox, r.template, p.options.Settings.Sandbox.DiskReserve)
 	err = withShellHint(a.run(cmd, sandbox.Sandbox, signals), args)
 	if full := stopGuard(); full != nil {
 		return full
@@ -227,58 +238,4 @@ func (r *runner) warnUnenforced(cmd *cobra.Command, sandbox *privateSandbox) err
 		notef(cmd, "some resource limits cannot be enforced here; `hutch doctor` says which, and the fix")
 	}
 	return err
-}
-
-// report says what the gateway learned or denied.
-func (r *runner) report(cmd *cobra.Command, sandbox *privateSandbox) {
-	seen, err := client.Decode[apiv1.LearnedPolicy](sandbox.api.GetLearnedPolicy(cmd.Context(), sandbox.ID))
-	if err != nil {
-		notef(cmd, "cannot say what the network allowed and denied: %v", err)
-		return
-	}
-	if !r.quiet {
-		for _, line := range denialLines(seen.Denied) {
-			notef(cmd, "%s", line)
-		}
-	}
-	if netpolicy.Mode(r.network.mode) != netpolicy.Learn {
-		return
-	}
-	if len(seen.AllowOut) == 0 {
-		notef(cmd, "this run reached no host, so it needs no --allow")
-	} else {
-		notef(cmd, "the least policy that allows this run: %s", allowFlags(seen.AllowOut))
-	}
-}
-
-// maxDenialLines keeps a guest from scrolling its own output away.
-const maxDenialLines = 20
-
-func denialLines(denied []apiv1.Denial) []string {
-	var lines, allowable []string
-	for _, d := range denied[:min(len(denied), maxDenialLines)] {
-		times := ""
-		if d.Count > 1 {
-			times = fmt.Sprintf(" %d times", d.Count)
-		}
-		lines = append(lines, fmt.Sprintf("denied %s%s: %s", d.Entry, times, d.Reason))
-		if d.Allowable && !slices.Contains(allowable, d.Entry) {
-			allowable = append(allowable, d.Entry)
-		}
-	}
-	if more := len(denied) - maxDenialLines; more > 0 {
-		lines = append(lines, fmt.Sprintf("denied %d more", more))
-	}
-	if len(allowable) > 0 {
-		lines = append(lines, "if you trust that, run again with: "+allowFlags(allowable))
-	}
-	return lines
-}
-
-func allowFlags(entries []string) string {
-	var words []string
-	for _, entry := range entries {
-		words = append(words, "--allow", shellQuote(entry))
-	}
-	return strings.Join(words, " ")
 }

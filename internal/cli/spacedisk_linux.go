@@ -28,7 +28,7 @@ func overdrawn(start, now *unix.Statfs_t, reserve size.Bytes) bool {
 
 // guardDisk ends the sandbox if the disk runs short, since no limit of the
 // server's covers the workspace's plain files. stop says whether it did.
-func (s space) guardDisk(ctx context.Context, p *privateSandbox, reserve size.Bytes) (stop func() error) {
+func (s space) tend(ctx context.Context, p *privateSandbox, _ string, reserve size.Bytes) (stop func() error) {
 	var start unix.Statfs_t
 	if s.work == nil || unix.Statfs(s.layer, &start) != nil {
 		return func() error { return nil }

@@ -16,11 +16,15 @@ type Site struct {
 	Port uint16
 	// Roots is PEM, trusted beside the system's for this site alone.
 	Roots []byte
+	// Public keeps the ban on private addresses, for a site that only adds roots.
+	Public bool
 }
 
 func (s Settings) siteEntries() (entries []string) {
 	for _, site := range s.Sites {
-		entries = append(entries, site.WithPort(site.Port))
+		if !site.Public {
+			entries = append(entries, site.WithPort(site.Port))
+		}
 	}
 	return entries
 }

@@ -81,7 +81,7 @@ func (c *Ceiling) Guard(t Target) Verdict { return c.guard(t, c.chosen.Covers(t)
 // guard is told whether t, or the name that led to it, is among the chosen.
 func (c *Ceiling) guard(t Target, chosen bool) Verdict {
 	class := c.classify(t.Host)
-	if class != Public && (!chosen || !class.nearby()) && !c.excepts(class, t.Addr, func(r Rule) bool { return r.coversEndpoint(t) }) {
+	if class != Public && (!chosen || !class.Nearby()) && !c.excepts(class, t.Addr, func(r Rule) bool { return r.coversEndpoint(t) }) {
 		return Verdict{Reason: Banned, Class: class}
 	}
 	if c.machine.Serves(t) {
@@ -97,7 +97,7 @@ func (c *Ceiling) guard(t Target, chosen bool) Verdict {
 func (c *Ceiling) Reachable(addr netip.Addr) bool {
 	host := Host{Addr: addr}
 	class := c.classify(host)
-	return class == Public || class.nearby() && c.chosen.coversHost(host) ||
+	return class == Public || class.Nearby() && c.chosen.coversHost(host) ||
 		c.excepts(class, addr, func(r Rule) bool { return r.coversHost(host) })
 }
 

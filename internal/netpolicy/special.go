@@ -22,8 +22,8 @@ const (
 	Own Class = "host"
 )
 
-// nearby reports whether people run servers of their own at such addresses.
-func (c Class) nearby() bool { return c == Loopback || c == Private || c == CarrierNAT || c == Own }
+// Nearby reports whether people run servers of their own at such addresses.
+func (c Class) Nearby() bool { return c == Loopback || c == Private || c == CarrierNAT || c == Own }
 
 // special is searched in order.
 var special = []struct {

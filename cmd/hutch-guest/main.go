@@ -1,4 +1,5 @@
-// Command hutch-guest is PID 1 of every sandbox. It is not for use elsewhere.
+// Command hutch-guest is PID 1 of every sandbox, and the probe that hutch verify
+// runs there. It is not for use elsewhere.
 package main
 
 import (
@@ -6,9 +7,14 @@ import (
 	"os"
 
 	"github.com/hutchbox/hutch/internal/guest"
+	"github.com/hutchbox/hutch/internal/guest/probe"
+	"github.com/hutchbox/hutch/internal/guestapi"
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == guestapi.ProbeCommand {
+		os.Exit(probe.Main(os.Args[2:]))
+	}
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "hutch-guest runs only as the first process of a sandbox; start one with hutch")
 		os.Exit(2)

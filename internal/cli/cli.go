@@ -42,6 +42,8 @@ those, they use the server and the runs of the local data directory.`
   hutch serve                            # then, in another shell:
   eval "$(hutch env)"                    # points the E2B SDKs at it
   hutch shell "$(hutch create)"`
+	root.Version = versionText()
+	root.SetVersionTemplate("hutch {{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// A group does nothing by itself, so its help shows only the form with a command.
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "{{if .Runnable}}", "{{if not .HasAvailableSubCommands}}", 1))
@@ -59,7 +61,7 @@ those, they use the server and the runs of the local data directory.`
 			root.AddCommand(cmd)
 		}
 	}
-	add(groupHost, "Getting started:", append(hostCommands(), envCommand(), dashboardCommand())...)
+	add(groupHost, "Getting started:", append(hostCommands(), envCommand(), versionCommand(), dashboardCommand())...)
 	add(groupSandboxes, "Sandboxes:", createCommand(), listCommand(), execCommand(), shellCommand(),
 		copyCommand(), logsCommand(), timeoutCommand(), killCommand())
 	add(groupSaved, "Saved state:", pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(),

@@ -1,0 +1,86 @@
+package verify
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutchbox/hutch/internal/version"
+)
+
+// Status is the outcome of a check.
+type Status string
+
+// The outcomes.
+const (
+	Passed     Status = "passed"
+	Failed     Status = "FAILED"
+	NotChecked Status = "not checked"
+)
+
+// Line is the result of one check. Detail says what was seen, or why nothing
+// was, and may quote a guest.
+type Line struct {
+	Check  string `json:"check"`
+	Claim  string `json:"claim"`
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+}
+
+// Card is the result of them all.
+type Card struct {
+	// OK is true if no check failed.
+	OK        bool      `json:"ok"`
+	Version   string    `json:"version"`
+	Isolation string    `json:"isolation"`
+	Template  string    `json:"template"`
+	Host      string    `json:"host"`
+	Root      bool      `json:"root"`
+	Began     time.Time `json:"began"`
+	Seconds   float64   `json:"seconds"`
+	Checks    []Line    `json:"checks"`
+	// CannotProve lists what a card with no failure leaves open.
+	CannotProve []string `json:"cannotProve"`
+}
+
+var cannotProve = []string{
+	"Kernel bugs: it tries the walls as a program would, and finds no flaw in the sandbox's kernel, the host's or the processor.",
+	"Prompt injection: an agent that is misled can still do all that its sandbox allows.",
+	"Leaks through an allowed host: that host can be sent anything, and the sandbox can use a secret there that it cannot read.",
+	"Your running server: this was a private one, with no port, proxy or volumes, and it was not crashed or restarted.",
+}
+
+const sharedKernelRisk = "A wall against kernel exploits: the container tier shares this machine's kernel, so one bug there is a way out. Use gvisor for hostile code."
+
+func newCard(options Options, began time.Time) *Card {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // never fails
+	c := &Card{
+		Version: version.Current().Version, Isolation: options.Settings.Isolation[0], Template: options.Template,
+		Host: fmt.Sprintf("Linux %s %s", unix.ByteSliceToString(name.Release[:]), runtime.GOARCH),
+		Root: os.Geteuid() == 0, Began: began, CannotProve: cannotProve,
+	}
+	if c.Isolation == sharedKernel {
+		c.CannotProve = slices.Concat([]string{sharedKernelRisk}, cannotProve)
+	}
+	return c
+}
+
+func (c *Card) finish(lines []Line) {
+	c.Checks = lines
+	c.OK, c.Seconds = c.count(Failed) == 0, float64(time.Since(c.Began).Milliseconds())/1000
+	c.Began = c.Began.UTC().Truncate(time.Second)
+}
+
+func (c *Card) count(status Status) (n int) {
+	for _, line := range c.Checks {
+		if line.Status == status {
+			n++
+		}
+	}
+	return n
+}

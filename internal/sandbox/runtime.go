@@ -15,6 +15,9 @@ type Runtime interface {
 	Tier() string
 	// Build identifies the runtime build that fresh machines run on.
 	Build() string
+	// SavesMemory reports whether Machine.Save can write memory. If not, a pause
+	// keeps the machine frozen, and every machine boots afresh.
+	SavesMemory() bool
 	// Unenforced says, one sentence each, which limits this host cannot
 	// enforce and how to mend that.
 	Unenforced() []string

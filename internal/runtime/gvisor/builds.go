@@ -21,6 +21,7 @@ import (
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 )
 
 // A kept build is a folder in Data.Runtimes(), named by the hash of its two
@@ -68,7 +69,7 @@ func Builds(data datadir.Dir) ([]Build, error) {
 				build.Installed = info.ModTime()
 			}
 		}
-		lock, err := lockDir(dir, unix.LOCK_EX|unix.LOCK_NB)
+		lock, err := hostside.LockDir(dir, unix.LOCK_EX|unix.LOCK_NB)
 		_ = lock.Close()
 		build.InUse = errors.Is(err, unix.EWOULDBLOCK) || hasMachines(data.Live(), build.ID)
 		builds = append(builds, build)
@@ -84,7 +85,7 @@ func Retire(data datadir.Dir, build string) error {
 	if !validBuild.MatchString(build) {
 		return missing
 	}
-	lock, err := lockDir(dir, unix.LOCK_EX|unix.LOCK_NB)
+	lock, err := hostside.LockDir(dir, unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
 		defer lock.Close()
 	}
@@ -111,34 +112,11 @@ func sweepScratch(data datadir.Dir) error {
 		if !strings.HasPrefix(entry.Name(), scratchPrefix) {
 			continue
 		}
-		if lock, lockErr := lockDir(dir, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
+		if lock, lockErr := hostside.LockDir(dir, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
 			err = errors.Join(err, os.RemoveAll(dir), lock.Close())
 		}
 	}
 	return err
-}
-
-// lockDir locks a folder. It fails with fs.ErrNotExist if the folder was
-// renamed or removed meanwhile.
-func lockDir(path string, how int) (*os.File, error) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(dir.Fd()), how)
-	}
-	if err == nil {
-		held, _ := dir.Stat()
-		if now, _ := os.Stat(path); !os.SameFile(held, now) {
-			err = fs.ErrNotExist
-		}
-	}
-	if err != nil {
-		_ = dir.Close()
-		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
-	}
-	return dir, nil
 }
 
 // programs are the two files that make a build.
@@ -195,7 +173,7 @@ func install(data datadir.Dir, p programs) (build string, lock *os.File, err err
 	}
 	if known, _ := fs.Glob(os.DirFS(data.Runtimes()), "[0-9a-f]*/"+stamp); len(known) > 0 {
 		build = path.Dir(known[0])
-		if lock, err = lockDir(filepath.Join(data.Runtimes(), build), unix.LOCK_SH); err == nil {
+		if lock, err = hostside.LockDir(filepath.Join(data.Runtimes(), build), unix.LOCK_SH); err == nil {
 			return build, lock, nil
 		}
 	}
@@ -222,7 +200,7 @@ func copyBuild(data datadir.Dir, p programs) (build string, lock *os.File, err e
 		return "", nil, err
 	}
 	defer os.RemoveAll(scratch)
-	making, err := lockDir(scratch, unix.LOCK_SH)
+	making, err := hostside.LockDir(scratch, unix.LOCK_SH)
 	if err != nil {
 		return "", nil, err
 	}
@@ -256,7 +234,7 @@ func copyBuild(data datadir.Dir, p programs) (build string, lock *os.File, err e
 	if err := errors.Join(parent.Sync(), parent.Close()); err != nil {
 		return "", nil, err
 	}
-	lock, err = lockDir(dir, unix.LOCK_SH)
+	lock, err = hostside.LockDir(dir, unix.LOCK_SH)
 	return build, lock, err
 }
 

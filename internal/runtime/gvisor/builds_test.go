@@ -14,6 +14,7 @@ import (
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/runtime/contract"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -98,7 +99,7 @@ func TestMissingOrBrokenProgramsAreNamed(t *testing.T) {
 	if _, err := gvisor.Open(t.Context(), opts); err == nil || !strings.Contains(err.Error(), "--runtime-programs") {
 		t.Errorf("opening without programs: %v", err)
 	}
-	if !slices.ContainsFunc(gvisor.Check(t.Context(), opts.Settings), func(f gvisor.Finding) bool {
+	if !slices.ContainsFunc(gvisor.Check(t.Context(), opts.Settings), func(f hostside.Finding) bool {
 		return strings.Contains(f.Problem, "hutch-gvisor") && strings.Contains(f.Fix, "beside hutch")
 	}) {
 		t.Error("doctor missed that the programs are missing")

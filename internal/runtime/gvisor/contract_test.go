@@ -10,6 +10,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/runtime/contract"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 )
 
 func TestContract(t *testing.T) { contract.Run(t, tier()) }
@@ -23,7 +24,7 @@ func TestDoctorFindsNothingWrongWhereMachinesRun(t *testing.T) {
 }
 
 // An unused id that is not the keeper's.
-const ordinaryUser = gvisor.DefaultUID + 1
+const ordinaryUser = hostside.DefaultUID + 1
 
 // Whoever runs the tests, they also run as an ordinary user.
 func TestAsAnOrdinaryUser(t *testing.T) {

@@ -12,7 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutchbox/hutch/internal/runtime/fdconn"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -86,7 +88,7 @@ func (k *keeper) connect() (*watch, error) {
 }
 
 func (k *keeper) beginWatch(ctx context.Context, launched bool) (_ *watch, err error) {
-	conn, err := k.dial()
+	conn, err := fdconn.Dial(k.dir, keeperSocket)
 	if err != nil {
 		return nil, err
 	}
@@ -208,10 +210,10 @@ func (k *keeper) call(ctx context.Context, request protocol.Request, files proto
 	if err != nil {
 		return reply, nil, err
 	}
-	conn, err := k.dial()
+	conn, err := fdconn.Dial(k.dir, keeperSocket)
 	for errors.Is(err, unix.EAGAIN) && ctx.Err() == nil { // its queue is full
 		time.Sleep(5 * time.Millisecond)
-		conn, err = k.dial()
+		conn, err = fdconn.Dial(k.dir, keeperSocket)
 	}
 	if err == nil {
 		defer conn.Close()
@@ -248,7 +250,7 @@ func (k *keeper) adopt(ctx context.Context) ([]sandbox.Machine, error) {
 		return nil, err
 	}
 	for id := range w.listed {
-		if _, known := records[id]; !known && validID.MatchString(id) {
+		if _, known := records[id]; !known && hostside.ValidID.MatchString(id) {
 			records[id] = record{}
 		}
 	}

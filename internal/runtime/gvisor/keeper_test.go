@@ -23,6 +23,7 @@ import (
 	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/runtime/contract"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -136,7 +137,7 @@ func TestAKernelHasNothingOfTheHost(t *testing.T) {
 			r.Must(err)
 			want := []string{"Seccomp:\t2", "NoNewPrivs:\t1", map[string]string{"kernel": "CapPrm:\t0000000000080000", "files": "CapPrm:\t000000000000000a"}[role]}
 			if os.Geteuid() == 0 {
-				want = append(want, fmt.Sprintf("Uid:\t%d\t", gvisor.DefaultUID), "Groups:\t \n")
+				want = append(want, fmt.Sprintf("Uid:\t%d\t", hostside.DefaultUID), "Groups:\t \n")
 			}
 			for _, line := range want {
 				if !strings.Contains(string(status), line) {

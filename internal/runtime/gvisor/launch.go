@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,7 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hutchbox/hutch/internal/cgroup"
+	"github.com/hutchbox/hutch/internal/runtime/fdconn"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 )
 
 // The entries of a keeper's folder, beside a record for each machine. The
@@ -30,27 +31,11 @@ const (
 
 func keeperDir(live, build string) string { return filepath.Join(live, Tier, build) }
 
-// socketAddr names the keeper's socket through a descriptor of its folder,
-// since an address is limited to about 100 bytes and a path is not.
-func socketAddr(dir *os.File) *net.UnixAddr {
-	return &net.UnixAddr{Net: "unixpacket", Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), keeperSocket)}
-}
-
-func (k *keeper) dial() (protocol.Conn, error) {
-	dir, err := os.Open(k.dir)
-	if err != nil {
-		return protocol.Conn{}, err
-	}
-	defer dir.Close()
-	conn, err := net.DialUnix("unixpacket", nil, socketAddr(dir))
-	return protocol.Conn{UnixConn: conn}, err
-}
-
 func (r *Runtime) useBuild(build string) (*os.File, error) {
 	if !validBuild.MatchString(build) {
 		return nil, fs.ErrNotExist
 	}
-	return lockDir(filepath.Join(r.opts.Data.Runtimes(), build), unix.LOCK_SH)
+	return hostside.LockDir(filepath.Join(r.opts.Data.Runtimes(), build), unix.LOCK_SH)
 }
 
 // launch starts a keeper, unless there is one, and reports whether it did.
@@ -66,7 +51,7 @@ func (k *keeper) launch() (launched bool, err error) {
 			_ = file.Close()
 		}
 	}()
-	if files[protocol.LockFD], err = lockDir(k.dir, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	if files[protocol.LockFD], err = hostside.LockDir(k.dir, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -78,13 +63,13 @@ func (k *keeper) launch() (launched bool, err error) {
 	if files[protocol.ProgramFD], err = os.Open(filepath.Join(r.opts.Data.Runtimes(), k.build, runtimeProgram)); err != nil {
 		return false, err
 	}
-	if err := r.account.own(state); err != nil {
+	if err := own(r.account, state); err != nil {
 		return false, fmt.Errorf("giving the keeper its folder: %w", err)
 	}
 	if files[protocol.StateFD], err = os.Open(state); err != nil {
 		return false, err
 	}
-	if files[protocol.ListenerFD], err = k.listen(files[protocol.LockFD]); err != nil {
+	if files[protocol.ListenerFD], err = fdconn.Listen(files[protocol.LockFD], keeperSocket); err != nil {
 		return false, err
 	}
 	// A keeper writes here only as it fails.
@@ -97,10 +82,10 @@ func (k *keeper) launch() (launched bool, err error) {
 	}
 	// A program just copied is busy while any fork of this process holds it open.
 	for range 100 {
-		cmd := r.account.command(fmt.Sprintf("/proc/self/fd/%d", protocol.ProgramFD), "keeper")
+		cmd := command(r.account, fmt.Sprintf("/proc/self/fd/%d", protocol.ProgramFD), "keeper")
 		cmd.Stderr, cmd.ExtraFiles = files[syscall.Stderr], files[protocol.ListenerFD:]
 		if err = cmd.Start(); err == nil {
-			tree := cgroup.Delegate(r.ctx, cmd.Process.Pid, r.account.uid, r.account.gid)
+			tree := cgroup.Delegate(r.ctx, cmd.Process.Pid, r.account.UID, r.account.GID)
 			r.settleUnenforced(tree.Unenforced)
 			k.reaped = make(chan struct{})
 			go func(reaped chan struct{}) {
@@ -120,14 +105,14 @@ func (k *keeper) launch() (launched bool, err error) {
 var errNoBuild = errors.New("the runtime build is missing")
 
 // command runs hutch-gvisor as the account, as root of a new user namespace.
-func (a account) command(program string, args ...string) *exec.Cmd {
+func command(a hostside.Account, program string, args ...string) *exec.Cmd {
 	attr := &syscall.SysProcAttr{
 		Setsid:      true,
 		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{HostID: a.uid, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: a.gid, Size: 1}},
+		UidMappings: []syscall.SysProcIDMap{{HostID: a.UID, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: a.GID, Size: 1}},
 	}
-	if a.borrowed {
+	if a.Borrowed {
 		attr.GidMappingsEnableSetgroups = true // to shed root's groups
 		attr.Credential = &syscall.Credential{}
 	}
@@ -136,9 +121,9 @@ func (a account) command(program string, args ...string) *exec.Cmd {
 
 // own gives the account a keeper's state. The whole tree changes hands only
 // if it was copied or the account has changed.
-func (a account) own(state string) error {
+func own(a hostside.Account, state string) error {
 	info, err := os.Stat(state)
-	if err != nil || !a.borrowed || int(info.Sys().(*syscall.Stat_t).Uid) == a.uid {
+	if err != nil || !a.Borrowed || int(info.Sys().(*syscall.Stat_t).Uid) == a.UID {
 		return err
 	}
 	root, err := os.OpenRoot(state)
@@ -150,23 +135,12 @@ func (a account) own(state string) error {
 		if err != nil || name == "." {
 			return err
 		}
-		return root.Lchown(name, a.uid, a.gid)
+		return root.Lchown(name, a.UID, a.GID)
 	})
 	if err != nil {
 		return err
 	}
-	return os.Lchown(state, a.uid, a.gid)
-}
-
-func (k *keeper) listen(dir *os.File) (*os.File, error) {
-	_ = os.Remove(filepath.Join(k.dir, keeperSocket))
-	listener, err := net.ListenUnix("unixpacket", socketAddr(dir))
-	if err != nil {
-		return nil, fmt.Errorf("making a socket in %s: %w", k.dir, err)
-	}
-	listener.SetUnlinkOnClose(false)
-	defer listener.Close()
-	return listener.File()
+	return os.Lchown(state, a.UID, a.GID)
 }
 
 // lastWords is the start of what a keeper wrote as it failed.
@@ -186,7 +160,7 @@ func (k *keeper) removeOnceGone() {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	for wait := 200 * time.Microsecond; ctx.Err() == nil; wait = min(2*wait, 20*time.Millisecond) {
-		lock, err := lockDir(k.dir, unix.LOCK_EX|unix.LOCK_NB)
+		lock, err := hostside.LockDir(k.dir, unix.LOCK_EX|unix.LOCK_NB)
 		if err == nil {
 			if err := errors.Join(os.RemoveAll(k.dir), lock.Close()); err != nil {
 				k.runtime.log.Warn("cannot remove a keeper's folder", "error", err)

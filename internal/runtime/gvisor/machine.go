@@ -15,6 +15,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -85,7 +86,7 @@ func (m *machine) ask(ctx context.Context, request protocol.Request, files proto
 		err = fault.New(fault.Conflict, "%.500s", reply.Error)
 	case reply.Code == protocol.NoSpace:
 		m.keeper.runtime.log.Warn("the disk is full", "machine", m.id, "error", reply.Error)
-		err = errNoSpace
+		err = hostside.ErrNoSpace
 	default:
 		err = fmt.Errorf("machine %s: %s: %s", m.id, request.Op, reply.Error)
 	}
@@ -94,16 +95,6 @@ func (m *machine) ask(ctx context.Context, request protocol.Request, files proto
 	}
 	lent.Close()
 	return reply, nil, err
-}
-
-var errNoSpace = fault.New(fault.NoSpace, "the host's disk is full; free some space and try again")
-
-// noSpace replaces an error that a full disk caused with one for the caller.
-func noSpace(err error) error {
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-		return errNoSpace
-	}
-	return err
 }
 
 // persist repeats attempt through the death of keepers, re-wiring as needed.
@@ -189,7 +180,7 @@ func (m *machine) Share(ctx context.Context, shares []sandbox.Share) error {
 			return reply, err
 		}
 		m.record = next
-		return reply, noSpace(next.write(m.keeper.dir, m.id))
+		return reply, hostside.NoSpace(next.write(m.keeper.dir, m.id))
 	})
 	return err
 }

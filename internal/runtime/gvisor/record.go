@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -73,7 +74,7 @@ func readRecords(dir string) (map[string]record, error) {
 			_ = os.Remove(path)
 		}
 		id, ok := strings.CutSuffix(entry.Name(), recordSuffix)
-		if !ok || !validID.MatchString(id) {
+		if !ok || !hostside.ValidID.MatchString(id) {
 			continue
 		}
 		data, err := os.ReadFile(path)

@@ -15,7 +15,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,6 +22,7 @@ import (
 	"github.com/hutchbox/hutch/internal/cgroup"
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -31,7 +31,6 @@ const Tier = "gvisor"
 
 var (
 	errClosed = errors.New("the runtime is closed")
-	validID   = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
 )
 
 // Options are what a Runtime needs.
@@ -50,7 +49,7 @@ type Options struct {
 type Runtime struct {
 	opts    Options
 	log     *slog.Logger
-	account account
+	account hostside.Account
 	build   string
 	// buildLock keeps the current build from being collected.
 	buildLock  *os.File
@@ -69,7 +68,7 @@ var _ sandbox.Runtime = (*Runtime)(nil)
 
 // Open keeps a copy of the current build, and starts no process.
 func Open(_ context.Context, opts Options) (*Runtime, error) {
-	account, err := opts.Settings.account()
+	account, err := hostside.ChooseAccount(opts.Settings.UID)
 	if err != nil {
 		return nil, err
 	}
@@ -91,6 +90,9 @@ func (r *Runtime) Tier() string { return Tier }
 
 // Build implements sandbox.Runtime.
 func (r *Runtime) Build() string { return r.build }
+
+// SavesMemory implements sandbox.Runtime.
+func (r *Runtime) SavesMemory() bool { return true }
 
 // Unenforced implements sandbox.Runtime.
 func (r *Runtime) Unenforced() []string {
@@ -133,7 +135,7 @@ func (r *Runtime) spawn(f func()) bool {
 
 // Start implements sandbox.Runtime.
 func (r *Runtime) Start(ctx context.Context, spec sandbox.MachineSpec) (sandbox.Machine, error) {
-	if err := checkSpec(spec); err != nil {
+	if err := hostside.CheckSpec(spec); err != nil {
 		return nil, err
 	}
 	files, err := openSave(spec.From)
@@ -157,20 +159,6 @@ func (r *Runtime) Start(ctx context.Context, spec sandbox.MachineSpec) (sandbox.
 		return nil, err
 	}
 	return m, nil
-}
-
-func checkSpec(spec sandbox.MachineSpec) error {
-	switch root, limits := spec.Root, spec.Limits; {
-	case !validID.MatchString(spec.ID):
-		return fmt.Errorf("%q is not a machine id", spec.ID)
-	case root.Host == (root.Image != ""):
-		return errors.New("a machine's root is either an image or the host")
-	case !root.Host && !filepath.IsLocal(root.Image):
-		return fmt.Errorf("%q is not the name of an image", root.Image)
-	case limits.CPUs < 1 || limits.Memory < 1 || limits.Disk < 1 || limits.Processes < 1:
-		return fault.New(fault.Invalid, "a sandbox needs CPUs, memory, disk and processes above zero")
-	}
-	return nil
 }
 
 // Adopt implements sandbox.Runtime.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -44,7 +45,7 @@ func (m *machine) Save(ctx context.Context, dir string, parts sandbox.Parts) err
 		return errors.New("a save needs memory, files or both")
 	}
 	_, err := m.persist(ctx, func() (protocol.Reply, error) { return m.save(ctx, dir, parts.Memory) })
-	return noSpace(err)
+	return hostside.NoSpace(err)
 }
 
 func (m *machine) save(ctx context.Context, dir string, memory bool) (reply protocol.Reply, err error) {

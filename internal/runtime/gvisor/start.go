@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/runtime/fdconn"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/share"
 )
@@ -35,7 +35,7 @@ func (k *keeper) start(ctx context.Context, spec sandbox.MachineSpec, files prot
 	}
 	_, err := k.connect()
 	if err != nil {
-		return nil, errors.Join(noSpace(err), k.forget(m))
+		return nil, errors.Join(hostside.NoSpace(err), k.forget(m))
 	}
 	if err = m.record.write(k.dir, m.id); err == nil {
 		err = m.boot(ctx, protocol.Start, files)
@@ -46,7 +46,7 @@ func (k *keeper) start(ctx context.Context, spec sandbox.MachineSpec, files prot
 		if err := m.Destroy(cleanup); err != nil {
 			k.runtime.log.Error("cannot remove a half-made machine; the next start will", "machine", m.id, "error", err)
 		}
-		return nil, noSpace(err)
+		return nil, hostside.NoSpace(err)
 	}
 	m.started.Store(true)
 	return m, nil
@@ -63,13 +63,13 @@ func (m *machine) rewire(ctx context.Context) error {
 	files := protocol.Files{}
 	defer files.Close()
 	for _, name := range slices.Concat(protocol.MemoryFiles, protocol.LayerFiles) {
-		file, err := unnamedFile(m.keeper.dir)
+		file, err := hostside.UnnamedFile(m.keeper.dir)
 		if err != nil {
-			return noSpace(err)
+			return hostside.NoSpace(err)
 		}
 		files[name] = file
 	}
-	return noSpace(m.boot(ctx, protocol.Rewire, files))
+	return hostside.NoSpace(m.boot(ctx, protocol.Rewire, files))
 }
 
 // boot adds to files all else that a kernel needs, and makes the call.
@@ -77,10 +77,8 @@ func (m *machine) boot(ctx context.Context, op protocol.Op, files protocol.Files
 	r, root := m.keeper.runtime, m.record.Root
 	request := protocol.Request{Op: op, Spec: protocol.Spec{Limits: protocol.Limits(m.record.Limits), Host: root.Host}}
 	if !root.Host {
-		image, err := os.Open(filepath.Join(r.opts.Data.Images(), root.Image))
-		if errors.Is(err, fs.ErrNotExist) {
-			return fault.New(fault.Damaged, "the root image %s is missing from the data directory; restore it, or build the template again", root.Image)
-		} else if err != nil {
+		image, err := hostside.OpenImage(r.opts.Data, root.Image)
+		if err != nil {
 			return err
 		}
 		files[protocol.RootImage] = image
@@ -90,7 +88,7 @@ func (m *machine) boot(ctx context.Context, op protocol.Op, files protocol.Files
 		return err
 	}
 	files[protocol.GuestImage] = guest
-	layer, err := unnamedFile(m.keeper.dir)
+	layer, err := hostside.UnnamedFile(m.keeper.dir)
 	if err != nil {
 		return err
 	}
@@ -108,22 +106,10 @@ func (m *machine) boot(ctx context.Context, op protocol.Op, files protocol.Files
 	return err
 }
 
-// unnamedFile makes a file in dir that goes when its last descriptor does.
-func unnamedFile(dir string) (*os.File, error) {
-	file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
-	if !errors.Is(err, unix.EOPNOTSUPP) {
-		return file, err
-	}
-	if file, err = os.CreateTemp(dir, "unnamed"); err == nil {
-		_ = os.Remove(file.Name()) // at worst it goes with the keeper's folder
-	}
-	return file, err
-}
-
 // addWire makes the wire here and not in the keeper, since only root may give
 // it buffers above the host's limit.
 func addWire(files protocol.Files) error {
-	host, guest, err := protocol.SocketPair(unix.SOCK_SEQPACKET)
+	host, guest, err := fdconn.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return err
 	}
@@ -143,7 +129,7 @@ func (r *Runtime) openShares(recorded []recordShare, request *protocol.Request, 
 	for i, s := range recorded {
 		shares[i] = share.Share(s)
 	}
-	manifest, dirs, err := share.Open(shares, r.account.uid, r.account.gid)
+	manifest, dirs, err := share.Open(shares, r.account.UID, r.account.GID)
 	request.Shares = manifest
 	files.AddShares(dirs)
 	return err

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutchbox/hutch/internal/runtime/fdconn"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
@@ -26,7 +27,7 @@ func (c Client) Start(hostRoot bool, filter jail.Filter) (protocol.Files, error)
 	kernels, servers := protocol.Files{}, protocol.Files{}
 	defer servers.Close()
 	for _, name := range names {
-		a, b, err := protocol.SocketPair(unix.SOCK_STREAM)
+		a, b, err := fdconn.SocketPair(unix.SOCK_STREAM)
 		if err != nil {
 			return kernels, err
 		}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/runsc/cmd/sandboxsetup"
 
+	"github.com/hutchbox/hutch/internal/runtime/fdconn"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
 )
 
@@ -56,7 +57,7 @@ func Command(role, id string, keeper, log *os.File) *exec.Cmd {
 // Keeper returns the child's end of the connection given to Command.
 func Keeper() (protocol.Conn, error) {
 	_ = unix.Close(spacerFD)
-	return protocol.FileConn(os.NewFile(keeperFD, "keeper"))
+	return fdconn.FileConn(os.NewFile(keeperFD, "keeper"))
 }
 
 // Started returns garbage collection to its usual pace.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/cgroup"
 	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/runtime/fdconn"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/fileserver"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
@@ -169,7 +170,7 @@ func (m *machine) launch(c *call) (err error) {
 
 // spawn starts one of the machine's two processes.
 func (m *machine) spawn(group *cgroup.Group, role string, log *os.File, cpus int) (*process, protocol.Conn, error) {
-	conn, theirs, err := protocol.Pair()
+	conn, theirs, err := fdconn.Pair()
 	if err != nil {
 		return nil, conn, err
 	}

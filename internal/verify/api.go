@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/hutchbox/hutch/internal/apiv1"
@@ -95,7 +96,7 @@ func (c caller) serves(call string) bool {
 	case status == http.StatusNotFound:
 		return strings.Contains(message, c.none) && !strings.Contains(message, "/"+c.none)
 	default:
-		return status == http.StatusOK || status == http.StatusBadRequest || status == http.StatusUnsupportedMediaType
+		return slices.Contains([]int{http.StatusOK, http.StatusBadRequest, http.StatusConflict, http.StatusUnsupportedMediaType}, status)
 	}
 }
 

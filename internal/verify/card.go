@@ -48,7 +48,7 @@ type Card struct {
 }
 
 var cannotProve = []string{
-	"Kernel bugs: it tries the walls as a program would, and finds no flaw in the sandbox's kernel, the host's or the processor.",
+	"Kernel bugs: it tries the walls as a program would, and does not look for flaws in the sandbox's kernel, the host's or the processor.",
 	"Prompt injection: an agent that is misled can still do all that its sandbox allows.",
 	"Leaks through an allowed host: that host can be sent anything, and the sandbox can use a secret there that it cannot read.",
 	"Your running server: this was a private one, with no port, proxy or volumes, and it was not crashed or restarted.",

@@ -15,7 +15,7 @@ import (
 // allowPackages, as an entry, stands for this machine's package registries.
 const allowPackages = "@packages"
 
-// networkFlags are the boundary's flags, which `create` and `run` share.
+// networkFlags are the boundary's flags, which `create`, `run` and `mcp` share.
 type networkFlags struct {
 	mode                        string
 	allow, secrets, passthrough []string
@@ -32,7 +32,7 @@ func (n *networkFlags) add(cmd *cobra.Command, mode netpolicy.Mode) {
 	flags := cmd.Flags()
 	choiceFlag(cmd, &n.mode, "egress", "what happens to a host that is not allowed", "closed", "ask", "learn", "open")
 	usage := "let it reach `HOST[:PORT]`, *.SUFFIX, a CIDR, or 'GET HOST/PATH/*' (repeatable)"
-	if n.local = cmd.Name() == "run"; n.local {
+	if n.local = cmd.Name() == "run" || cmd.Name() == "mcp"; n.local {
 		usage += "; also @packages, or this machine's localhost:PORT"
 	}
 	flags.StringSliceVar(&n.allow, "allow", nil, usage)
@@ -65,7 +65,7 @@ func (n *networkFlags) apply(cmd *cobra.Command, request *apiv1.NewSandbox) erro
 		case group != allowPackages:
 			return usagef("--allow %.40q: the only group is %s", entry, allowPackages)
 		case !n.local:
-			return usagef("--allow %s reads this machine's settings, so only `hutch run` takes it; name the hosts", allowPackages)
+			return usagef("--allow %s reads this machine's settings, so only `hutch run` and `hutch mcp` take it; name the hosts", allowPackages)
 		default:
 			n.allow[i] = group
 		}

@@ -27,6 +27,8 @@ type Target struct {
 	Key string
 	// Socket, if set, is a Unix socket to dial in place of the URL's host.
 	Socket string
+	// Dial, if set, makes each connection, within this process.
+	Dial func(context.Context) (net.Conn, error)
 	// CAFile is a certificate to trust besides the system's.
 	CAFile string
 	// Check, if set, runs before each new connection and may refuse it.
@@ -80,6 +82,9 @@ func newTransport(target Target) (*http.Transport, error) {
 					return nil, err
 				}
 			}
+			if target.Dial != nil {
+				return target.Dial(ctx)
+			}
 			if target.Socket != "" {
 				return dialSocket(ctx, dialer, target.Socket)
 			}
@@ -89,7 +94,7 @@ func newTransport(target Target) (*http.Transport, error) {
 		MaxIdleConnsPerHost: 8,
 		DisableCompression:  true,
 	}
-	if target.Socket == "" && target.Check == nil {
+	if target.Socket == "" && target.Dial == nil && target.Check == nil {
 		transport.Proxy = http.ProxyFromEnvironment
 	}
 	if target.CAFile != "" {

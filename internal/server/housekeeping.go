@@ -37,7 +37,7 @@ func (n *node) Collect(ctx context.Context) error {
 	if n.private {
 		return errPrivate
 	}
-	err := errors.Join(sweepRuns(n.data), n.sandboxes.Collect(ctx), n.builds.Collect())
+	err := errors.Join(sweepRuns(n.data), n.collectMCPSnapshots(ctx), n.sandboxes.Collect(ctx), n.builds.Collect())
 	use, useErr := n.sandboxes.InUse(ctx)
 	if useErr != nil {
 		return useErr

@@ -20,6 +20,7 @@ import (
 	"github.com/hutchbox/hutch/internal/egress"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ingress"
+	"github.com/hutchbox/hutch/internal/mcp"
 	"github.com/hutchbox/hutch/internal/quota"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/secret"
@@ -70,6 +71,7 @@ type node struct {
 	mounts    sandbox.Volumes
 	runtimes  []sandbox.Runtime
 	sandboxes *sandbox.Manager
+	mcp       *mcp.Handler
 	http      *http.Server
 
 	// recalled is the snapshot that was found in keep.
@@ -97,12 +99,12 @@ func assemble(ctx context.Context, p *plan) (*node, error) {
 	}
 	n.http = ingress.NewServer(ingress.New(ingress.Options{
 		Sandboxes: n.sandboxes, Audit: n.audit, Site: p.site, Log: p.log,
-		Next: web.New(api.New(api.Options{
+		Next: n.withMCP(web.New(api.New(api.Options{
 			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
 			Quotas: n.quotas, Audit: n.audit, Volumes: n.volumes, Host: n, Requests: n.store, Sealer: n.sealer,
 			Builds: n.builds, PublicURL: p.settings.PublicURL,
 			Lifecycle: p.settings.Sandbox, Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
-		})),
+		}))),
 	}), p.log)
 	return n, nil
 }
@@ -208,6 +210,7 @@ func (n *node) close(ctx context.Context, how sandbox.Farewell) error {
 		_ = n.http.Shutdown(grace)
 		_ = n.http.Close()
 	})
+	n.mcp.Close()
 	n.builds.Close()
 	err := n.sandboxes.Close(ctx, how)
 	if n.private {

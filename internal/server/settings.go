@@ -17,6 +17,7 @@ import (
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/egress"
 	"github.com/hutchbox/hutch/internal/ingress"
+	"github.com/hutchbox/hutch/internal/mcp"
 	"github.com/hutchbox/hutch/internal/quota"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor"
 	"github.com/hutchbox/hutch/internal/sandbox"
@@ -44,6 +45,7 @@ type Settings struct {
 	Secret   secret.Settings
 	Audit    audit.Settings
 	Quota    quota.Settings
+	MCP      mcp.Settings
 }
 
 // Flags sets the defaults and registers a flag for each setting. It leaves out
@@ -65,11 +67,12 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 	s.Secret.Flags(fs)
 	s.Audit.Flags(fs)
 	s.Quota.Flags(fs)
+	s.MCP.Flags(fs)
 }
 
 // check refuses what can be seen to be wrong before anything is touched.
 func (s *Settings) check() error {
-	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate(), s.Template.Validate(), s.Build.Validate())
+	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate(), s.Template.Validate(), s.Build.Validate(), s.MCP.Validate())
 }
 
 func (s *Settings) checkIsolation() error {

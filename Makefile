@@ -8,7 +8,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hutch
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: build web-assets serve test bench lint generate
+.PHONY: build dist web-assets serve test bench lint generate
 
 build:
 	@scripts/web-assets || echo "Going on without it: the dashboard will have a plain terminal." >&2
@@ -18,13 +18,17 @@ build:
 web-assets:
 	@scripts/web-assets
 
+# Packages, in dist/. For one platform: make dist ARGS='-platforms linux/amd64'
+dist: web-assets
+	go run ./deploy/pack $(ARGS)
+
 # Flags go in ARGS: make serve ARGS='--listen 127.0.0.1:8080'
 serve: build
 	-@scripts/need mmdebstrap
 	exec bin/hutch serve $(ARGS)
 
 test:
-	@scripts/need mmdebstrap ip node npm git curl chromium
+	@scripts/need mmdebstrap ip node npm git curl runc chromium
 	$(MAKE) --no-print-directory web-assets build
 	go run ./test/fixture/prepare
 	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=40m $(ARGS) ./...

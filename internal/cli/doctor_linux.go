@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/client"
 	"github.com/hutchbox/hutch/internal/doctor"
+	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/server"
 	"github.com/hutchbox/hutch/internal/template"
 )
@@ -67,7 +69,11 @@ func trialBoot(ctx context.Context, settings server.Settings) (unenforced []stri
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, sandbox.close()) }()
-	process, err := sandbox.Start(ctx, client.Command{Args: []string{"/bin/sh", "-c", "echo 42 > answer && read n < answer && exit $n"}})
+	args := []string{"/bin/sh", "-c", "echo 42 > answer && read n < answer && exit $n"}
+	if _, err := os.Stat(args[0]); err != nil { // as in hutch's container image
+		args = []string{guestapi.Program, guestapi.ProbeCommand, "relay", "42"}
+	}
+	process, err := sandbox.Start(ctx, client.Command{Args: args})
 	if err != nil {
 		return nil, err
 	}

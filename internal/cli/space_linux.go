@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -67,6 +68,9 @@ type space struct {
 	workdir string
 	// layer is the folder that takes what the sandbox writes.
 	layer string
+	// used is the disk space that earlier runs' changes take.
+	used       int64
+	visibility workspace.Visibility
 	// note is for the user, once the sandbox has started.
 	note string
 	// hides is set if the sandbox must not see all that is in the folder.
@@ -108,7 +112,8 @@ func (f *spaceFlags) begin(cmd *cobra.Command, options *server.EmbedOptions) (sp
 	for _, objects := range view.Objects {
 		options.Shares[objects.Guest] = sandbox.Share{Source: objects.Host, ReadOnly: true}
 	}
-	s := space{work: work, workdir: here, layer: view.Layer, hides: len(view.Hidden)+len(view.Objects) > 0}
+	s := space{work: work, workdir: here, layer: view.Layer, hides: len(view.Hidden)+len(view.Objects) > 0, visibility: visibility}
+	s.used, _ = work.Usage()
 	for _, h := range view.Hidden {
 		if hidden := filepath.Join(root, string(h.Path)); here == hidden || strings.HasPrefix(here, hidden+"/") {
 			s.end(cmd)
@@ -234,6 +239,12 @@ func (s space) end(cmd *cobra.Command) {
 		return
 	}
 	defer s.work.End()
+	// Nobody adds a file during a run that is over at once, and looking takes time.
+	if time.Since(s.work.Started) > time.Second {
+		if added := s.work.NewSecrets(context.WithoutCancel(cmd.Context()), s.visibility); len(added) > 0 {
+			notef(cmd, "the sandbox could read these likely secrets, which were added while it ran: %s", somePaths(added))
+		}
+	}
 	set, err := s.work.Changes(context.WithoutCancel(cmd.Context()))
 	if err == nil && set.Empty() {
 		if s.work.Named || s.work.Interrupted() {

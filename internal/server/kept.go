@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
 
@@ -60,7 +62,8 @@ func (n *node) recallKept(ctx context.Context) error {
 }
 
 // Keep saves a sandbox's files in EmbedOptions.Keep, in place of any that were
-// there. pin is called first, with the root image that they will need.
+// there. pin is called first, with the root image that they will need. Calls
+// must not overlap.
 func (e *Embedded) Keep(ctx context.Context, id, ref string, pin func(image string) error) error {
 	n := e.node
 	snapshot, err := n.sandboxes.Snapshot(ctx, auth.DefaultProject, id, sandbox.SnapshotRequest{FilesOnly: true})
@@ -76,8 +79,12 @@ func (e *Embedded) Keep(ctx context.Context, id, ref string, pin func(image stri
 	if err == nil {
 		err = renameio.WriteFile(filepath.Join(n.keep, keptFile), text, 0o600, renameio.WithTempDir(n.keep))
 	}
-	if err != nil || n.recalled.ID == "" {
-		return err
+	if err != nil {
+		return errors.Join(err, n.sandboxes.DeleteSnapshot(ctx, auth.DefaultProject, snapshot.ID))
+	}
+	old := n.recalled
+	if n.recalled = snapshot; old.ID == "" {
+		return nil
 	}
 	// The old files go only once the new name is sure to outlive a power loss.
 	dir, err := os.Open(n.keep)
@@ -87,5 +94,15 @@ func (e *Embedded) Keep(ctx context.Context, id, ref string, pin func(image stri
 	if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
 		return err
 	}
-	return n.sandboxes.DeleteSnapshot(ctx, auth.DefaultProject, n.recalled.ID)
+	return n.sandboxes.DeleteSnapshot(ctx, auth.DefaultProject, old.ID)
+}
+
+// Disk returns what a sandbox's own files take, outside its mounts, and may take.
+func (e *Embedded) Disk(ctx context.Context, id string) (used, limit int64, err error) {
+	samples, err := e.node.sandboxes.Metrics(ctx, auth.DefaultProject, id, time.Time{}, time.Time{})
+	if err != nil || len(samples) == 0 {
+		return 0, 0, cmp.Or(err, errors.New("the sandbox has not been measured"))
+	}
+	last := samples[len(samples)-1]
+	return last.Usage.Disk, last.Limits.Disk, nil
 }

@@ -185,12 +185,7 @@ func (w *Work) layOut(ctx context.Context, visibility Visibility) (View, error) 
 			return View{}, err
 		}
 	}
-	hidden := slices.Clone(s.hidden)
-	for _, name := range usualSecrets {
-		if _, err := os.Lstat(filepath.Join(w.Root(), name)); absent(err) && !selects(visibility.Show, Path(name)) {
-			hidden = append(hidden, Hidden{Path(name), Secret})
-		}
-	}
+	hidden := slices.Concat(s.hidden, s.futureSecrets())
 	for _, h := range hidden {
 		if err := (mask{w.path(maskDir), w.Root()}).hide(h.Path); err != nil {
 			return View{}, err

@@ -1,6 +1,10 @@
 package workspace
 
 import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -22,8 +26,61 @@ var harmlessEndings = []string{
 	".go", ".rs", ".ts", ".tsx", ".js", ".jsx", ".java", ".kt", ".c", ".h", ".cpp", ".cs", ".md",
 }
 
-// usualSecrets are hidden at the top even if they do not exist yet.
-var usualSecrets = []string{".env", ".env.local"}
+// usualSecrets are hidden in each package's folder even if they do not exist
+// yet, and topSecrets at the top.
+var (
+	usualSecrets = []string{".env", ".env.local"}
+	topSecrets   = []string{".env.development", ".env.development.local", ".env.production", ".env.production.local", ".env.test", ".envrc", ".dev.vars", ".npmrc"}
+)
+
+// packageMarks are the names by which a package's folder is known.
+var packageMarks = []string{"package.json", "pyproject.toml", "requirements.txt", "go.mod", "Cargo.toml", "Gemfile", "composer.json", ".env.example"}
+
+// maxPackages bounds the folders that are masked in advance, nearest the top first.
+const maxPackages = 50
+
+// futureSecrets are the paths to mask in case the user adds them during the run.
+func (s *survey) futureSecrets() (hidden []Hidden) {
+	add := func(dir Path, names []string) {
+		for _, name := range names {
+			p := dir.join(name)
+			if _, err := os.Lstat(filepath.Join(s.root, string(p))); absent(err) && !selects(s.visibility.Show, p) {
+				hidden = append(hidden, Hidden{p, Secret})
+			}
+		}
+	}
+	add(top, slices.Concat(usualSecrets, topSecrets))
+	for _, dir := range s.packages {
+		add(dir, usualSecrets)
+	}
+	return hidden
+}
+
+// notePackage remembers at if it is a package's folder.
+func (s *survey) notePackage(at *place) {
+	marked := func(e fs.DirEntry) bool { return slices.Contains(packageMarks, e.Name()) }
+	if at.path != top && len(s.packages) < maxPackages && !at.dependency && !at.shown && at.hiddenFor == "" && slices.ContainsFunc(at.entries, marked) {
+		s.packages = append(s.packages, at.path)
+	}
+}
+
+// NewSecrets returns the likely secrets that the user has added since the run
+// began, at paths that it did not mask.
+func (w *Work) NewSecrets(ctx context.Context, visibility Visibility) (added []Path) {
+	masked := map[Path]bool{}
+	for _, h := range w.Hidden {
+		masked[h.Path] = true
+	}
+	s := survey{root: w.Root(), visibility: visibility}
+	_ = s.run(ctx) // what it found before it failed still counts
+	for _, h := range s.hidden {
+		_, fromSandbox := w.Applied[h.Path]
+		if h.Why == Secret && !fromSandbox && !slices.ContainsFunc(slices.Collect(h.Path.upwards), func(p Path) bool { return masked[p] }) {
+			added = append(added, h.Path)
+		}
+	}
+	return added
+}
 
 func likelySecret(name string) bool {
 	name = strings.ToLower(name)

@@ -70,8 +70,9 @@ type survey struct {
 	root       string
 	visibility Visibility
 
-	hidden []Hidden
-	repos  []*repo
+	hidden   []Hidden
+	repos    []*repo
+	packages []Path
 }
 
 // place is a directory to look through, with what it inherits.
@@ -132,6 +133,7 @@ func (s *survey) judge(ctx context.Context, level []*place) (next []*place, err 
 		if err := s.enterRepo(ctx, at); err != nil {
 			return nil, err
 		}
+		s.notePackage(at)
 		for _, entry := range at.entries {
 			if entry.Name() == gitName {
 				continue

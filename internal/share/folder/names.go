@@ -89,7 +89,14 @@ func (f *Folder) Rename(fromDir int, from string, toDir int, to string, flags ui
 	if flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
 		return unix.EINVAL
 	}
-	rename := func() error { return unix.Renameat2(fromDir, from, toDir, to, flags) }
+	rename := func() error {
+		err := unix.Renameat2(fromDir, from, toDir, to, flags)
+		// A host folder is one mount, so only an overlay can say this.
+		if errors.Is(err, unix.EXDEV) && !f.IsVolume() && !f.system && flags&unix.RENAME_EXCHANGE == 0 {
+			return f.moveEntries(fromDir, from, toDir, to, 0)
+		}
+		return err
+	}
 	return f.change(func(t *tally) error {
 		source, sourceErr := hostStat(fromDir, from)
 		target, targetErr := hostStat(toDir, to)

@@ -38,7 +38,8 @@ func matchPath(pattern, path string) bool {
 	if pattern == "/*" {
 		return true
 	}
-	if !isPlainPath(path) {
+	// apt asks a flat archive for "/./Packages". Under a final "*" that leads nowhere else.
+	if !isPlainPath(strings.Replace(path, "/./", "/", 1)) {
 		return false
 	}
 	for {
@@ -47,7 +48,7 @@ func matchPath(pattern, path string) bool {
 		switch {
 		case want == "*" && !patternGoesOn:
 			return true
-		case want == "*" && (got == "" || strings.Contains(decodePath(got), "/")), want != "*" && want != got:
+		case want == "*" && (got == "" || got == "." || strings.Contains(decodePath(got), "/")), want != "*" && want != got:
 			return false
 		case !patternGoesOn || !pathGoesOn:
 			return patternGoesOn == pathGoesOn

@@ -29,6 +29,7 @@ type runner struct {
 	network        networkFlags
 	published      publisher
 	space          spaceFlags
+	noToolchains   bool
 	user, dir      string
 	terminal       terminalFlags
 	attachment     attachment
@@ -67,6 +68,7 @@ of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
 	flags.StringVar(&r.template, "template", template.Host, "make the sandbox from this `TEMPLATE`, or from docker://REF, docker-archive:PATH or oci-archive:PATH")
 	_ = cmd.RegisterFlagCompletionFunc("template", completeFlag(templateNames))
 	r.space.add(cmd)
+	flags.BoolVar(&r.noToolchains, "no-toolchains", false, "leave out the programs on your PATH that lie outside /usr")
 	r.machine.add(cmd)
 	flags.Var(&r.attachment.timeout, "timeout", "kill the command after this long")
 	r.network.add(cmd, netpolicy.Closed)
@@ -109,6 +111,11 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	if err := space.checkTemplate(r.template); err != nil {
 		return err
+	}
+	if r.template == template.Host && !r.noToolchains {
+		if err := p.addToolchains(args[0], space.root()); err != nil {
+			return err
+		}
 	}
 	if err := r.openNetwork(cmd, p); err != nil {
 		return err

@@ -45,6 +45,8 @@ func madeUp() []skeleton.Entry {
 		{Path: "/etc/pam.d/other", Mode: 0o644, Text: "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\nsession required pam_permit.so\n"},
 		{Path: "/mnt", Mode: fs.ModeDir | 0o755},
 		{Path: "/opt", Mode: fs.ModeDir | 0o755},
+		// Root's own toolchains and projects are shown beneath it.
+		{Path: "/root", Mode: fs.ModeDir | 0o711},
 		{Path: "/run", Mode: fs.ModeDir | 0o755},
 		{Path: "/var", Mode: fs.ModeDir | 0o755},
 		{Path: "/var/cache", Mode: fs.ModeDir | 0o755},

@@ -18,7 +18,7 @@ import (
 )
 
 // layout must be raised whenever Skeleton writes something different.
-const layout = 1
+const layout = 2
 
 // systemDirs are shown. On most hosts all but the first are links into it.
 var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
@@ -88,10 +88,39 @@ func Shows(path string) bool {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		path = resolved
 	}
+	return Holds(path)
+}
+
+// Holds reports whether a clean path lies in a system directory, by its text alone.
+func Holds(path string) bool {
 	return slices.ContainsFunc(systemDirs, func(dir string) bool {
 		return path == dir || strings.HasPrefix(path, dir+"/")
 	})
 }
+
+// credentialFiles are where package managers that were installed under /usr keep
+// a login for the whole machine.
+var credentialFiles = []string{
+	"/usr/etc/npmrc", "/usr/local/etc/npmrc", "/usr/pip.conf", "/usr/local/pip.conf", "/usr/local/etc/pip.conf",
+	"/usr/local/etc/gemrc", "/usr/local/etc/gitconfig", "/usr/local/bundle/config",
+	"/usr/local/cargo/credentials", "/usr/local/cargo/credentials.toml", "/usr/local/cargo/config", "/usr/local/cargo/config.toml",
+}
+
+// Private returns the files in the system directories that the caller must
+// hide, or cover with Blank. Their paths have no links.
+func Private() (files []string) {
+	for _, name := range credentialFiles {
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+			if name, err = filepath.EvalSymlinks(name); err == nil && Holds(name) {
+				files = append(files, name)
+			}
+		}
+	}
+	return files
+}
+
+// Blank is an empty file in the skeleton.
+const Blank = "/tmp/.hutch"
 
 // witnesses change when a package manager, or a person, installs something.
 var witnesses = []string{
@@ -119,7 +148,7 @@ func Revision() (string, error) {
 
 func revisionOf(host string) (string, error) {
 	state := fmt.Appendln(nil, layout)
-	for _, name := range witnesses {
+	for _, name := range slices.Concat(witnesses, credentialFiles) {
 		info, err := os.Stat(filepath.Join(host, name))
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 			continue

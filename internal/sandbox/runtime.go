@@ -130,6 +130,7 @@ type Share struct {
 	MaxBytes, MaxFiles int64
 	// Layer, if set, makes the share an overlay that only reads Source. Masks lie
 	// over Source, topmost first, and Layer holds the overlay's "upper" and "work".
+	// With Masks alone, the overlay is read-only.
 	Layer string
 	Masks []string
 }

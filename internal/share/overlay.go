@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,22 +24,30 @@ const (
 	WorkDir  = "work"
 )
 
+func (e Entry) isOverlay() bool { return e.Layer != "" || len(e.Masks) > 0 }
+
 // parts lists the directories that make up e: for an overlay, its lower layers
-// from the top down and then its writable one.
+// from the top down and then any writable one.
 func (e Entry) parts() []Entry {
-	if e.Layer == "" {
+	if !e.isOverlay() {
 		return []Entry{e}
 	}
 	var parts []Entry
 	for _, mask := range e.Masks {
 		parts = append(parts, Entry{Source: mask, ReadOnly: true})
 	}
-	return append(parts, Entry{Source: e.Source, ReadOnly: true}, Entry{Source: e.Layer})
+	if parts = append(parts, Entry{Source: e.Source, ReadOnly: true}); e.Layer != "" {
+		parts = append(parts, Entry{Source: e.Layer})
+	}
+	return parts
 }
 
 // openLayersAsRoot opens an overlay's parts so that the keeper's user owns what
 // it sees. It can write only to the layer, which is given to it.
 func openLayersAsRoot(e Entry, uid, gid int) (files []*os.File, err error) {
+	if e.Layer == "" {
+		return openMaskedAsRoot(e, uid, gid)
+	}
 	if err := giveTree(e.Layer, uid, gid); err != nil {
 		return nil, err
 	}
@@ -66,6 +75,19 @@ func openLayersAsRoot(e Entry, uid, gid int) (files []*os.File, err error) {
 				"that takes CAP_SYS_ADMIN and a file system such as ext4, XFS or Btrfs. Run hutch as the folder's owner, or pass --no-workspace", e.Source, err)
 		}
 		files = append(files, os.NewFile(uintptr(fd), part.Source))
+	}
+	return files, nil
+}
+
+// openMaskedAsRoot opens a read-only overlay's parts, each as it would be shown alone.
+func openMaskedAsRoot(e Entry, uid, gid int) (files []*os.File, err error) {
+	for _, part := range e.parts() {
+		file, err := openAsRoot(part, uid, gid)
+		if file == nil {
+			closeAll(files)
+			return nil, cmp.Or(err, error(fault.New(fault.Invalid, "run as root, hutch needs CAP_SYS_ADMIN to show %s", e.Source)))
+		}
+		files = append(files, file)
 	}
 	return files, nil
 }
@@ -118,21 +140,23 @@ var mounter = sync.OnceValue(func() chan<- func() {
 
 // stack mounts an overlay of parts, which are detached mounts, and returns it
 // detached. Layers must be attached somewhere, so it works in a private namespace.
-func stack(parts []*os.File) (mount int, err error) {
+func stack(parts []*os.File, writable bool) (mount int, err error) {
 	done := make(chan struct{})
 	mounter() <- func() {
 		defer close(done)
-		mount, err = stackHere(parts)
+		mount, err = stackHere(parts, writable)
 	}
 	<-done
-	if err != nil {
+	if err != nil && !writable {
+		return -1, fault.New(fault.Invalid, "the overlay that hides its credentials could not be mounted (%v); it needs Linux 5.19. Pass --no-toolchains", err)
+	} else if err != nil {
 		return -1, fault.New(fault.Invalid, "the workspace's overlay could not be mounted (%v); it needs Linux 5.19, and a data directory on a "+
 			"local file system such as ext4, XFS or Btrfs. Choose another with --data, or pass --no-workspace", err)
 	}
 	return mount, nil
 }
 
-func stackHere(parts []*os.File) (int, error) {
+func stackHere(parts []*os.File, writable bool) (int, error) {
 	if err := enterScratchMount(); err != nil {
 		return -1, err
 	}
@@ -150,6 +174,9 @@ func stackHere(parts []*os.File) (int, error) {
 	layer := names[len(names)-1]
 	options := fmt.Sprintf("userxattr,index=off,xino=off,lowerdir=%s,upperdir=%s,workdir=%s",
 		strings.Join(names[:len(names)-1], ":"), filepath.Join(layer, UpperDir), filepath.Join(layer, WorkDir))
+	if !writable {
+		options = "userxattr,xino=off,lowerdir=" + strings.Join(names, ":")
+	}
 	if err := errors.Join(unix.Mkdir("view", 0o700), unix.Mount("workspace", "view", "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)); err != nil {
 		return -1, os.NewSyscallError("mount", err)
 	}

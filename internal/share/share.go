@@ -64,7 +64,7 @@ func Open(shares []Share, uid, gid int) (manifest json.RawMessage, files []*os.F
 			Volume: s.MaxBytes > 0 || s.MaxFiles > 0, MaxBytes: s.MaxBytes, MaxFiles: s.MaxFiles,
 			Layer: s.Layer, Masks: s.Masks,
 		}
-		if uid != os.Geteuid() && e.Layer != "" {
+		if uid != os.Geteuid() && e.isOverlay() {
 			layers, err := openLayersAsRoot(e, uid, gid)
 			if err != nil {
 				closeAll(files)
@@ -126,11 +126,11 @@ func complete(e Entry, opened *[]*os.File) (_ *os.File, err error) {
 		}
 		parts = append(parts, os.NewFile(uintptr(fd), part.Source))
 	}
-	if e.Layer == "" {
+	if !e.isOverlay() {
 		return parts[0], nil
 	}
 	defer closeAll(parts)
-	fd, err := stack(parts)
+	fd, err := stack(parts, e.Layer != "")
 	if err != nil {
 		return nil, err
 	}

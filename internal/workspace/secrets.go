@@ -82,7 +82,8 @@ func (w *Work) NewSecrets(ctx context.Context, visibility Visibility) (added []P
 	return added
 }
 
-func likelySecret(name string) bool {
+// LikelySecret reports whether a file or folder of that name is likely to hold credentials.
+func LikelySecret(name string) bool {
 	name = strings.ToLower(name)
 	return matchesAny(secretNames, name) && !slices.ContainsFunc(harmlessEndings, func(end string) bool { return strings.HasSuffix(name, end) })
 }

@@ -202,7 +202,7 @@ func (s *survey) judgeStranger(next []*place, f stranger, ignored bool) []*place
 	case at.hiddenFor != "" || at.shown:
 		return s.decide(next, at, f.entry, at.hiddenFor)
 	// Packages have names such as "secrets", and bring certificates deep within them.
-	case likelySecret(name) && (!at.dependency || strings.HasPrefix(name, ".env") || at.levels > 0 && f.entry.Type().IsRegular()):
+	case LikelySecret(name) && (!at.dependency || strings.HasPrefix(name, ".env") || at.levels > 0 && f.entry.Type().IsRegular()):
 		return s.decide(next, at, f.entry, Secret)
 	case at.dependency:
 		return s.decide(next, at, f.entry, "")

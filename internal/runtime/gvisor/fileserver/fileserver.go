@@ -156,5 +156,10 @@ func assembleHostRoot(dir string) error {
 			return fmt.Errorf("making %s read-only: %w", path, err)
 		}
 	}
+	for _, path := range hostroot.Private() {
+		if err := unix.Mount(filepath.Join(dir, hostroot.Blank), filepath.Join(dir, path), "", unix.MS_BIND, ""); err != nil {
+			return fmt.Errorf("hiding %s: %w", path, err)
+		}
+	}
 	return nil
 }

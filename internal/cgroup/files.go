@@ -55,6 +55,7 @@ func resolve(membership string, mounts []*mountinfo.Info) (place, error) {
 		}
 	}
 	if len(v1.Dirs) > 0 {
+		v1.Freezer = unified
 		return v1, nil
 	}
 	if unified == "" {

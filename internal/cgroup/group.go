@@ -35,6 +35,8 @@ type Limits struct {
 	CPUs      int   `json:"cpus"`
 	Memory    int64 `json:"memory"`
 	Processes int   `json:"processes"`
+	// Native is set if the guest's processes are the host's own, as in a container.
+	Native bool `json:"native,omitempty"`
 }
 
 // line is the unreclaimable memory past which the guard acts.
@@ -48,7 +50,13 @@ func (l Limits) backstop() int64 { return l.line() + l.headroom() }
 
 // hostTasks is loose, because a kernel that cannot start a thread crashes. A
 // guest process costs the host a process, and a thread for each CPU it runs on.
-func (l Limits) hostTasks() int { return 512 + l.Processes*(l.CPUs+3) }
+// A native guest limits each of its users, and this leaves room for two.
+func (l Limits) hostTasks() int {
+	if l.Native {
+		return 128 + 2*l.Processes
+	}
+	return 512 + l.Processes*(l.CPUs+3)
+}
 
 // record is kept in the machine's folder, for a later keeper.
 type record struct {
@@ -65,6 +73,8 @@ type Group struct {
 	meter processMeter
 	// starved is set while the guard finds the machine past its limit.
 	starved atomic.Bool
+	// stopped lists the processes that Freeze has signalled, in order.
+	stopped []int
 }
 
 // Create makes the group of the machine id, whose own folder is dir. The group
@@ -75,7 +85,7 @@ func (t Tree) Create(dir, id string, limits Limits) (*Group, error) {
 		return nil, fmt.Errorf("limits must be positive, not %+v", limits)
 	}
 	g := &Group{record: record{Version: recordVersion, place: t.child("m-" + id), Limits: limits}}
-	if g.Dirs[cpu] == "" {
+	if g.Dirs[cpu] == "" || limits.Native { // that is how a native guest learns its size
 		g.Pin = pickCPUs(limits.CPUs)
 	}
 	text, err := json.Marshal(g.record)
@@ -112,7 +122,7 @@ func Load(dir string) (*Group, error) {
 }
 
 func (g *Group) make() error {
-	for _, dir := range g.distinct() {
+	for _, dir := range g.all() {
 		if err := os.Mkdir(dir, 0o755); err != nil {
 			return err
 		}
@@ -178,7 +188,7 @@ func pickCPUs(n int) []int {
 
 // Remove kills whatever is still in the group and removes it. It is idempotent.
 func (g *Group) Remove(ctx context.Context) error {
-	for _, dir := range g.distinct() {
+	for _, dir := range g.all() {
 		if err := removeGroup(ctx, dir); err != nil {
 			return fmt.Errorf("removing the cgroup %s: %w", dir, err)
 		}

@@ -16,7 +16,10 @@ import (
 const tick = 10 * time.Millisecond
 
 type processStat struct {
-	zombie  bool
+	zombie, stopped bool
+	// waiting is set while it takes no signal.
+	waiting bool
+	threads int
 	parent  int
 	started uint64
 	// cpu includes the children that have been waited for.
@@ -41,6 +44,9 @@ func readProcess(pid int) (processStat, error) {
 	}
 	return processStat{
 		zombie:  fields[0] == "Z",
+		stopped: fields[0] == "T" || fields[0] == "t",
+		waiting: fields[0] == "D",
+		threads: int(field(20)),
 		parent:  int(field(4)),
 		started: field(22),
 		cpu:     time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
@@ -124,27 +130,20 @@ func (m *processMeter) scan() error {
 	return nil
 }
 
-// cpu adds up the process and its descendants, in which guest code runs.
-func (m *processMeter) cpu() (time.Duration, error) {
+func (m *processMeter) tracked() int {
 	m.mu.Lock()
-	pid := m.pid
-	m.mu.Unlock()
-	return familyCPU(pid)
+	defer m.mu.Unlock()
+	return m.pid
 }
 
-func familyCPU(pid int) (time.Duration, error) {
-	stat, err := readProcess(pid)
-	if err != nil {
-		return 0, err
-	}
-	total := stat.cpu
-	tasks := filepath.Join(procDir(pid), "task")
-	for _, task := range subgroups(tasks) {
-		children, _ := read(filepath.Join(tasks, task), "children")
-		for _, child := range numbers(children) {
-			used, _ := familyCPU(child) // it may just have ended
-			total += used
+// cpu adds up the process and its descendants, in which guest code runs.
+func (m *processMeter) cpu() (total time.Duration, err error) {
+	top := m.tracked()
+	eachInFamily(top, func(pid int) {
+		stat, statErr := readProcess(pid) // a descendant may just have ended
+		if total += stat.cpu; pid == top {
+			err = statErr
 		}
-	}
-	return total, nil
+	})
+	return total, err
 }

@@ -37,12 +37,17 @@ type place struct {
 	Unified bool `json:"unified,omitempty"`
 	// Dirs has a directory for each usable controller.
 	Dirs map[string]string `json:"dirs,omitempty"`
+	// Freezer is a v2 cgroup beside those of v1. See WithFreezer.
+	Freezer string `json:"freezer,omitempty"`
 }
 
 func (p place) child(name string) place {
 	child := place{Unified: p.Unified, Dirs: map[string]string{}}
 	for controller, dir := range p.Dirs {
 		child.Dirs[controller] = filepath.Join(dir, name)
+	}
+	if p.Freezer != "" {
+		child.Freezer = filepath.Join(p.Freezer, name)
 	}
 	return child
 }
@@ -56,6 +61,14 @@ func (p place) distinct() []string {
 		}
 	}
 	return dirs
+}
+
+// all is distinct with the freezer.
+func (p place) all() []string {
+	if p.Freezer != "" {
+		return append(p.distinct(), p.Freezer)
+	}
+	return p.distinct()
 }
 
 // Tree is where one keeper makes its machines' groups. It travels as JSON, to
@@ -219,7 +232,7 @@ func Sweep() {
 	if err != nil {
 		return
 	}
-	for _, dir := range own.distinct() {
+	for _, dir := range own.all() {
 		dir = withoutLeaf(dir)
 		for _, name := range subgroups(dir) {
 			sweepTree(filepath.Join(dir, name))

@@ -44,6 +44,9 @@ func (g *Group) memoryInUse() (used, cache int64, err error) {
 	if dir := g.Dirs[memory]; dir != "" {
 		return memoryOf(dir, g.Unified)
 	}
+	if g.Limits.Native {
+		return familyMemory(g.meter.tracked(), g.Limits.line()), 0, nil
+	}
 	used, err = g.meter.memory()
 	return used, 0, err
 }

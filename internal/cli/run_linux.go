@@ -201,6 +201,9 @@ func (r *runner) plan(cmd *cobra.Command, args []string) (_ *runPlan, err error)
 	if err := r.space.applyMounts(&p.request, &r.settings.Settings); err != nil {
 		return nil, err
 	}
+	if r.machine.isolation != "" {
+		r.settings.Isolation = []string{r.machine.isolation}
+	}
 	if err := r.settings.sizeFromHost(); err != nil {
 		return nil, err
 	}

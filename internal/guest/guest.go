@@ -10,11 +10,14 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hutchbox/hutch/internal/guest/account"
 	"github.com/hutchbox/hutch/internal/guest/files"
@@ -31,6 +34,8 @@ type Guest struct {
 	defaults *account.Defaults
 	table    *process.Table
 	conns    connections
+	// sharedKernel is set in a container, which has no cgroups of its own.
+	sharedKernel bool
 	// memory is the sandbox's limit, for messages.
 	memory atomic.Int64
 	// interpreter is nil unless the template has one.
@@ -58,6 +63,12 @@ func Main() error {
 	runtime.GOMAXPROCS(1)
 	syscall.Umask(0o022)
 	g := New("/", guestapi.GatewayAddr)
+	if g.sharedKernel = len(os.Args) > 1 && os.Args[1] == guestapi.SharedKernel; g.sharedKernel {
+		// Where the daemon is not root, commands would inherit its capabilities.
+		if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0, 0); errno != 0 {
+			return os.NewSyscallError("prctl", errno)
+		}
+	}
 	disarmSignals()
 	fixFileLimit()
 	g.relieveMemory()

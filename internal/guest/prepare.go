@@ -18,7 +18,11 @@ import (
 func (g *Guest) prepare(p guestapi.Prepare) error {
 	g.memory.Store(p.Memory)
 	if p.Processes > 0 {
-		if err := g.table.Limit(p.Processes); err != nil {
+		limit := g.table.Limit
+		if g.sharedKernel {
+			limit = g.table.LimitEachUser
+		}
+		if err := limit(p.Processes); err != nil {
 			return fmt.Errorf("cannot limit the sandbox's processes: %w", err)
 		}
 	}

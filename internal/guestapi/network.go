@@ -38,3 +38,6 @@ const (
 
 // DaemonVersion is the envd version that hutch reports. SDKs gate features on it.
 const DaemonVersion = "0.6.13"
+
+// SharedKernel is hutch-guest's first argument in a container.
+const SharedKernel = "shared-kernel"

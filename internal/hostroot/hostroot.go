@@ -161,3 +161,11 @@ func revisionOf(host string) (string, error) {
 	sum := sha256.Sum256(state)
 	return hex.EncodeToString(sum[:16]), nil
 }
+
+// SystemDirs returns what Skeleton does, for a runtime that keeps a skeleton.
+func SystemDirs() []string {
+	return slices.DeleteFunc(slices.Clone(systemDirs), func(name string) bool {
+		info, err := os.Lstat(name)
+		return err != nil || !info.IsDir()
+	})
+}

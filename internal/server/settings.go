@@ -19,6 +19,7 @@ import (
 	"github.com/hutchbox/hutch/internal/ingress"
 	"github.com/hutchbox/hutch/internal/mcp"
 	"github.com/hutchbox/hutch/internal/quota"
+	"github.com/hutchbox/hutch/internal/runtime/container"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/secret"
@@ -35,17 +36,18 @@ type Settings struct {
 	// Isolation lists the tiers that callers may use, the default first.
 	Isolation []string
 
-	Sandbox  sandbox.Settings
-	GVisor   gvisor.Settings
-	Template template.Settings
-	Build    build.Settings
-	Volume   volume.Settings
-	Ingress  ingress.Settings
-	Egress   egress.Settings
-	Secret   secret.Settings
-	Audit    audit.Settings
-	Quota    quota.Settings
-	MCP      mcp.Settings
+	Sandbox   sandbox.Settings
+	Container container.Settings
+	GVisor    gvisor.Settings
+	Template  template.Settings
+	Build     build.Settings
+	Volume    volume.Settings
+	Ingress   ingress.Settings
+	Egress    egress.Settings
+	Secret    secret.Settings
+	Audit     audit.Settings
+	Quota     quota.Settings
+	MCP       mcp.Settings
 }
 
 // Flags sets the defaults and registers a flag for each setting. It leaves out
@@ -59,6 +61,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.StringSliceVar(&s.Isolation, "isolation", []string{gvisor.Tier}, "the `TIER`s that callers may use, the default first")
 	s.Sandbox.Flags(fs)
 	s.GVisor.Flags(fs)
+	s.Container.Flags(fs)
 	s.Template.Flags(fs)
 	s.Build.Flags(fs)
 	s.Volume.Flags(fs)

@@ -192,18 +192,11 @@ func enterScratchMount() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return os.NewSyscallError("mount", err)
 	}
-	config, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
+	mount, err := NewMount("tmpfs", 0)
 	if err != nil {
-		return os.NewSyscallError("fsopen", err)
+		return err
 	}
-	defer unix.Close(config)
-	if err := unix.FsconfigCreate(config); err != nil {
-		return os.NewSyscallError("fsconfig", err)
-	}
-	scratch, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
-	if err != nil {
-		return os.NewSyscallError("fsmount", err)
-	}
-	defer unix.Close(scratch)
+	defer mount.Close()
+	scratch := int(mount.Fd())
 	return errors.Join(unix.MoveMount(scratch, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH), unix.Fchdir(scratch))
 }

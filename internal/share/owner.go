@@ -43,15 +43,19 @@ func detachAsOwner(dir int, e Entry, uid, gid int) (int, error) {
 		"that takes CAP_SYS_ADMIN and a file system such as ext4, XFS or Btrfs. Mount it read-only, or run hutch as its owner", e.Source, err)
 }
 
-// newMapping returns a user namespace with one uid and one gid. Only a process
-// can make one; this one is traced, so it stops before its first instruction.
 func newMapping(uid, gid syscall.SysProcIDMap) (*os.File, error) {
+	return NewMapping([]syscall.SysProcIDMap{uid}, []syscall.SysProcIDMap{gid})
+}
+
+// NewMapping returns a user namespace for an idmapped mount. Only a process
+// can make one; this one is traced, so it stops before its first instruction.
+func NewMapping(uids, gids []syscall.SysProcIDMap) (*os.File, error) {
 	runtime.LockOSThread() // a tracer is a thread
 	defer runtime.UnlockOSThread()
 	holder, err := os.StartProcess("/proc/self/exe", []string{"hutch-idmap"}, &os.ProcAttr{Sys: &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{uid},
-		GidMappings: []syscall.SysProcIDMap{gid},
+		UidMappings: uids,
+		GidMappings: gids,
 		Ptrace:      true,
 		Pdeathsig:   unix.SIGKILL,
 	}})

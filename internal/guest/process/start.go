@@ -73,6 +73,7 @@ func (t *Table) spawn(caller account.Caller, request *processpb.StartRequest) (*
 		return nil, err
 	}
 
+	t.limitTasks(pid)
 	notices := output.Stderr
 	if streams.terminal {
 		notices = output.Terminal
@@ -110,6 +111,8 @@ func execute(config *processpb.ProcessConfig, attr *syscall.ProcAttr, path strin
 	switch {
 	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
 		return 0, rpc.Errorf(connect.CodeResourceExhausted, "cannot run %s: the sandbox is at its process limit; kill a command first", name)
+	case euid != 0 && attr.Sys.Credential != nil:
+		return 0, rpc.Errorf(connect.CodeInvalidArgument, "cannot run %s as %s: this sandbox has only its default user; hutch doctor says how to give it more", name, user.Name)
 	case errors.Is(err, syscall.E2BIG):
 		return 0, rpc.Errorf(connect.CodeInvalidArgument, "cannot run %s: its arguments and variables are too long (128 KiB each at most); write long text to a file", name)
 	case statErr != nil && config.GetCwd() == "" && attr.Dir == user.Home && attr.Dir != "/":

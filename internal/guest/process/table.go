@@ -29,6 +29,8 @@ type Table struct {
 	// It is taken before mu, and mu before any command's.
 	spawning sync.Mutex
 	cgroups  *limit.Cgroups
+	// userTasks, if not zero, stands in for cgroups.
+	userTasks uint64
 	// leaders are the commands whose first process has not been reaped.
 	leaders map[int]*Command
 	// lastVictim is the latest process that was killed for its memory.

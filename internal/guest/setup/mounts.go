@@ -51,7 +51,8 @@ func (m *Mounts) Set(wanted []guestapi.Mount, makeDirs func(dir string) error) e
 		}
 		err := makeDirs(path)
 		if err == nil {
-			err = syscall.Mount(filepath.Join(guestapi.SharesDir, next[path]), path, "", syscall.MS_BIND, "")
+			// A container may make only a recursive bind.
+			err = syscall.Mount(filepath.Join(guestapi.SharesDir, next[path]), path, "", syscall.MS_BIND|syscall.MS_REC, "")
 		}
 		if err != nil {
 			return fmt.Errorf("cannot mount at %s: %w", path, err)

@@ -1,5 +1,5 @@
 // Package wire carries bare IPv4 packets between a gVisor network stack and a
-// descriptor that keeps packet boundaries, such as a SOCK_SEQPACKET socket.
+// descriptor that keeps packet boundaries: a SOCK_SEQPACKET socket or a TUN device.
 //
 // It waits in Go's poller and holds no buffer while idle, so that a process
 // can keep thousands of wires.
@@ -29,10 +29,12 @@ const maxBacklog = 4 << 20
 // clear them for every packet.
 var spareViews = sync.Pool{New: func() any { return buffer.NewViewSize(guestapi.MTU) }}
 
-// Endpoint is a stack.LinkEndpoint. Checksums are neither made nor checked.
+// Endpoint is a stack.LinkEndpoint. Checksums are not checked, and are made only
+// for a TUN device, since Linux checks them.
 type Endpoint struct {
-	file *os.File
-	raw  syscall.RawConn
+	file     *os.File
+	raw      syscall.RawConn
+	isSocket bool
 
 	mu           sync.Mutex
 	dispatcher   stack.NetworkDispatcher
@@ -58,6 +60,7 @@ func New(file *os.File) (*Endpoint, error) {
 		_ = e.file.Close()
 		return nil, fmt.Errorf("take the wire: %w", err)
 	}
+	e.isSocket = e.Capacity() > 0
 	return e, nil
 }
 
@@ -193,7 +196,10 @@ func (e *Endpoint) IsAttached() bool {
 }
 
 // Capabilities implements stack.LinkEndpoint.
-func (*Endpoint) Capabilities() stack.LinkEndpointCapabilities {
+func (e *Endpoint) Capabilities() stack.LinkEndpointCapabilities {
+	if !e.isSocket {
+		return stack.CapabilityRXChecksumOffload
+	}
 	return stack.CapabilityRXChecksumOffload | stack.CapabilityTXChecksumOffload
 }
 

@@ -61,7 +61,7 @@ s.connect(("`+guestapi.GatewayAddr.String()+`", 53))
 print(s.getsockname()[0])'`, guestapi.GuestAddr.String())
 	g.Want(`awk '$2 == "00000000" {print $1}' /proc/net/route`, "eth0")
 	g.Want(`echo $(( $(stat -f -c '%b * %S' /dev/shm) >> 20 ))`, fmt.Sprint(spec.Limits.Memory/2>>20))
-	g.Want(`mkdir /a /b; echo bound > /a/f; mount --bind /a /b; cat /b/f`, "bound")
+	g.Want(`mkdir /a /b; echo bound > /a/f; mount --rbind /a /b; cat /b/f`, "bound")
 	if got := g.ShAs("user", `sudo id -u`); got != "0" {
 		r.T.Errorf("sudo gave user %q", got)
 	}
@@ -103,7 +103,11 @@ func hostRootShowsOnlySystemFiles(r *Rig) {
 	g := r.Boot(spec)
 	env, err := os.Stat("/usr/bin/env")
 	r.Must(err)
-	g.Want(`stat -Lc '%s %U' /usr/bin/env`, fmt.Sprint(env.Size(), " root"))
+	owner := " root"
+	if r.tier.SharedKernel {
+		owner = " nobody" // the host's root is no user of the guest's
+	}
+	g.Want(`stat -Lc '%s %U' /usr/bin/env`, fmt.Sprint(env.Size(), owner))
 	g.Want(`ls /home`, "user")
 	g.Want(fmt.Sprintf(`test -e '%s' || echo hidden`, r.Data), "hidden")
 	g.Want(`cat /etc/shadow 2>/dev/null | grep -c '[$]' || true`, "0")

@@ -33,6 +33,8 @@ type Tier struct {
 	Image string
 	// Memory says that the tier can save and restore memory.
 	Memory bool
+	// SharedKernel says that guests run on the host's kernel, as its users.
+	SharedKernel bool
 }
 
 // Rig is one test's data directory and runtime. When the test ends it destroys

@@ -28,14 +28,14 @@ serve: build
 	exec bin/hutch serve $(ARGS)
 
 test:
-	@scripts/need mmdebstrap ip node npm git curl runc chromium tmux
+	@scripts/need mmdebstrap ip node npm git curl runc chromium tmux crun newuidmap mkfs.ext4
 	$(MAKE) --no-print-directory web-assets build
 	go run ./test/fixture/prepare
 	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=40m $(ARGS) ./...
 
 # Groups of rows go in ARGS: make bench ARGS='create pause'
 bench: build
-	@scripts/need mmdebstrap ip node npm runc gcc ipykernel git bwrap socat rg
+	@scripts/need mmdebstrap ip node npm runc gcc ipykernel git bwrap socat rg crun newuidmap mkfs.ext4
 	HUTCH_TEST_BIN=$(CURDIR)/bin go run ./bench $(ARGS)
 
 lint: $(GOLANGCI)

@@ -779,6 +779,7 @@ components:
       properties:
         count: {type: integer, minimum: 1, maximum: 100, default: 1, x-go-type-skip-optional-pointer: false}
         timeout: *seconds
+        memory: {type: boolean, default: true, description: "With false, the copies boot afresh on its files", x-go-type-skip-optional-pointer: false}
     ForkResult:
       type: object
       properties:

@@ -48,7 +48,8 @@ func stateIsolation(tier string) (c clause) {
 	if tier == "gvisor" {
 		c.say("gvisor: its programs call a kernel of its own that runs in user space, not the host's.")
 	} else {
-		c.say("%s.", tier)
+		c.say("%s: its programs call the host's own kernel, so a flaw there can let them out.", tier)
+		c.say("They have namespaces of their own, a system call allowlist and no privilege on the host.")
 	}
 	return c
 }
@@ -97,8 +98,14 @@ func (s *server) statePause(box sandbox.Sandbox) (c clause) {
 		c.say("Nothing of it is kept but this record, its audit events and its snapshots.")
 		return c
 	case box.State == sandbox.Running:
-		c.say("A pause keeps its files, memory and processes, and cuts its connections.")
+		if s.Sandboxes.SavesMemory(box.Tier) {
+			c.say("A pause keeps its files, memory and processes, and cuts its connections.")
+		} else {
+			c.say("A pause freezes it in the host's memory, saves its files and cuts its connections. Its snapshots and forks have only its files.")
+		}
 		c.say("While it runs, its files survive a restart of the server but not a loss of power.")
+	case box.Machine != "":
+		c.say("It is paused, frozen in the host's memory, with its files on disk (%s); after a reboot it will boot afresh on them.", size.Bytes(box.Save.Size))
 	case box.Save.Parts.Memory:
 		c.say("It is paused, with its files, memory and processes on disk (%s).", size.Bytes(box.Save.Size))
 	default:
@@ -110,7 +117,7 @@ func (s *server) statePause(box sandbox.Sandbox) (c clause) {
 	if idle := cmp.Or(box.Lifetime.PauseWhenIdle, s.Lifecycle.PauseWhenIdle); idle > 0 {
 		c.say("It is paused after %s with no request, until the next.", idle)
 	}
-	if box.Drained || box.Lifetime.WakeOnTraffic && (box.State == sandbox.Running || box.Save.Parts.Memory) {
+	if box.Drained || box.Lifetime.WakeOnTraffic && (box.State == sandbox.Running || box.KeepsMemory()) {
 		c.say("A request with its token wakes it from a pause.")
 	}
 	return c

@@ -88,7 +88,7 @@ func (s *server) fork(c *call) (reply, error) {
 	if body.Count != nil {
 		count = *body.Count
 	}
-	children, err := s.Sandboxes.Fork(c.ctx, c.key.Project, c.sandboxID(), count, seconds(body.Timeout, shortTimeout))
+	children, err := s.Sandboxes.Fork(c.ctx, c.key.Project, c.sandboxID(), count, seconds(body.Timeout, shortTimeout), isFalse(body.Memory))
 	if err != nil {
 		return reply{}, err
 	}

@@ -61,7 +61,7 @@ func (s *server) detail(box sandbox.Sandbox) apiv1.SandboxDetail {
 		d.Lifecycle.OnTimeout = "pause"
 	}
 	if box.State == sandbox.Paused {
-		if d.PauseMode = "filesystem"; box.Save.Parts.Memory {
+		if d.PauseMode = "filesystem"; box.KeepsMemory() {
 			d.PauseMode = "full"
 		}
 	}

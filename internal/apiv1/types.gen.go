@@ -257,6 +257,9 @@ type Error struct {
 type ForkOptions struct {
 	Count *int `json:"count,omitempty"`
 
+	// Memory With false, the copies boot afresh on its files
+	Memory *bool `json:"memory,omitempty"`
+
 	// Timeout Seconds
 	Timeout *int64 `json:"timeout,omitempty"`
 }

@@ -160,6 +160,7 @@ was created with "--on-timeout pause".`,
 
 func forkCommand() *cobra.Command {
 	var count int
+	var filesOnly bool
 	timeout := defaultLifetime
 	cmd := withJSON(&cobra.Command{
 		Use:   "fork SANDBOX",
@@ -174,7 +175,7 @@ each copy. Volumes and host mounts are shared, not copied.`,
 			if err != nil {
 				return err
 			}
-			options := apiv1.ForkOptions{Count: &count, Timeout: timeout.seconds()}
+			options := apiv1.ForkOptions{Count: &count, Timeout: timeout.seconds(), Memory: memoryOption(filesOnly)}
 			results, err := client.Decode[[]apiv1.ForkResult](f.ForkSandbox(cmd.Context(), f.id, nil, options))
 			if err != nil {
 				return err
@@ -184,6 +185,7 @@ each copy. Volumes and host mounts are shared, not copied.`,
 	})
 	cmd.Flags().IntVarP(&count, "count", "n", 1, "how many copies, up to 100")
 	cmd.Flags().Var(&timeout, "timeout", "how long each may run")
+	cmd.Flags().BoolVar(&filesOnly, "files-only", false, "copy no memory or processes, so that each boots afresh")
 	return cmd
 }
 

@@ -68,6 +68,7 @@ func (m *Manager) end(ctx context.Context, e *entry, reason EndReason) error {
 	if r != nil {
 		m.finish(r)
 	}
+	m.dropFrozen(e)
 	m.discard(was.Save)
 	return nil
 }

@@ -24,6 +24,8 @@ type entry struct {
 	// timer fires at the deadline. It belongs to the holder of the turn.
 	timer *time.Timer
 
+	// frozen, which does too, is the machine of a sandbox that is paused in place.
+	frozen  *instance
 	history history
 }
 

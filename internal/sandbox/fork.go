@@ -12,7 +12,8 @@ import (
 
 // Fork makes count running copies of a running sandbox from one checkpoint.
 // Each has its own id and tokens, lives for timeout, and fails on its own.
-func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeout time.Duration) ([]Forked, error) {
+// With filesOnly they boot afresh on its files.
+func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeout time.Duration, filesOnly bool) ([]Forked, error) {
 	if err := m.begin(); err != nil {
 		return nil, err
 	}
@@ -34,8 +35,11 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 		if parent = e.sandbox(); parent.State == Paused {
 			return isPaused(fault.Conflict, id)
 		}
+		if !filesOnly && !m.SavesMemory(parent.Tier) {
+			return refuseMemory(parent.Tier, "fork")
+		}
 		// The children are running sandboxes, so the checkpoint need not be durable.
-		d, err = m.copyOut(ctx, e, Parts{Memory: true})
+		d, err = m.copyOut(ctx, e, Parts{Memory: !filesOnly, Files: filesOnly})
 		return err
 	})
 	if err != nil {
@@ -51,7 +55,7 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 	config := parent.Config
 	config.Lifetime.Timeout = timeout
 	r := recipe{runtime: rt, template: config.Template, limits: config.Limits}
-	from := Origin{Dir: d.Dir, Memory: true, Build: d.save.Build}
+	from := Origin{Dir: d.Dir, Memory: !filesOnly, Build: d.save.Build}
 	children := make([]Forked, count)
 	line := forkLine{turns: make(chan struct{}, cap(m.admission.slots))}
 	var wg sync.WaitGroup

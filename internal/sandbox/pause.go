@@ -33,10 +33,13 @@ func (m *Manager) pause(ctx context.Context, e *entry, filesOnly bool, why strin
 	}
 	s.PausedAt = s.Deadline // retention starts now, not at the drain
 	if filesOnly {
-		s.Save.Parts.Memory, s.Save.Build = false, ""
+		s.Save.Parts.Memory, s.Save.Build, s.Machine = false, "", ""
 	}
 	if err := m.commit(ctx, e, s, nil); err != nil {
 		return err
+	}
+	if filesOnly {
+		m.dropFrozen(e)
 	}
 	m.notePause(ctx, &s, why)
 	return nil
@@ -71,6 +74,8 @@ func (m *Manager) drainFor(ctx context.Context, e *entry, why string) error {
 // once both the save and the record are on disk.
 func (m *Manager) suspend(ctx context.Context, e *entry, s Sandbox, parts Parts, why string) error {
 	r := m.runOf(e)
+	inPlace := parts.Memory && !m.SavesMemory(s.Tier)
+	parts.Memory = parts.Memory && !inPlace
 	d, err := m.draftOf(ctx, r, parts)
 	if err != nil {
 		return m.unlessStopped(ctx, e, r, err)
@@ -82,7 +87,9 @@ func (m *Manager) suspend(ctx context.Context, e *entry, s Sandbox, parts Parts,
 		s.Save, err = d.seal(ctx)
 	}
 	if err == nil {
-		s.State, s.Machine, s.PausedAt = Paused, "", time.Now()
+		if s.State, s.PausedAt = Paused, time.Now(); !inPlace {
+			s.Machine = ""
+		}
 		err = m.commit(ctx, e, s, nil)
 	}
 	if err != nil {
@@ -91,13 +98,17 @@ func (m *Manager) suspend(ctx context.Context, e *entry, s Sandbox, parts Parts,
 		return m.unlessStopped(ctx, e, r, err)
 	}
 	m.opts.Quotas.Release(s.ID, true)
-	m.finish(r)
+	if inPlace {
+		m.shelve(e, r)
+	} else {
+		m.finish(r)
+	}
 	m.notePause(ctx, &s, why)
 	return nil
 }
 
 func (m *Manager) notePause(ctx context.Context, s *Sandbox, why string) {
-	m.note(ctx, s, "pause", "reason", why, "memory", strconv.FormatBool(s.Save.Parts.Memory))
+	m.note(ctx, s, "pause", "reason", why, "memory", strconv.FormatBool(s.KeepsMemory()))
 }
 
 // Connect returns a running sandbox with at least req.Timeout left, resuming it
@@ -157,12 +168,12 @@ func (m *Manager) resume(ctx context.Context, e *entry, req ConnectRequest) (San
 	s, err := m.revive(ctx, e, was, req.Timeout, restoration{
 		what:          "paused sandbox " + was.ID,
 		filesOnlyHint: "connect with memory: false, or run hutch resume --files-only " + was.ID,
-		save:          was.Save, held: held, filesOnly: req.FilesOnly,
+		save:          was.Save, held: held, filesOnly: req.FilesOnly, inPlace: !req.FilesOnly,
 	})
 	if err != nil {
 		return Sandbox{}, err
 	}
-	m.note(ctx, &s, "resume", "memory", strconv.FormatBool(was.Save.Parts.Memory && !req.FilesOnly))
+	m.note(ctx, &s, "resume", "memory", strconv.FormatBool(was.Save.Parts.Memory && !req.FilesOnly || s.Machine == was.Machine))
 	return s, nil
 }
 
@@ -184,14 +195,20 @@ func (m *Manager) revive(ctx context.Context, e *entry, s Sandbox, timeout time.
 		return Sandbox{}, fault.New(fault.Conflict, "sandbox %s cannot have its mounts back: %w", s.ID, err)
 	}
 	re.config = &s.Config
-	in, err := m.restore(ctx, re)
-	if err != nil {
-		return Sandbox{}, err
+	var in *instance
+	if re.inPlace {
+		in = m.thawFrozen(ctx, e)
+	}
+	if in == nil {
+		if in, err = m.restore(ctx, re); err != nil {
+			return Sandbox{}, err
+		}
 	}
 	running, err := m.activate(ctx, e, s, in, timeout)
 	if err != nil {
 		return Sandbox{}, err
 	}
+	m.dropFrozen(e)
 	m.discard(paused)
 	return running, nil
 }

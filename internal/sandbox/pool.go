@@ -144,7 +144,7 @@ func (p *pool) make(ctx context.Context, s *shelf) (*instance, error) {
 		return nil, err
 	}
 	in, err := p.restore(ctx, t, s, sd)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && s.recipe.runtime.SavesMemory() {
 		return p.m.start(ctx, s.recipe, Origin{}, nil, 0)
 	}
 	return in, err

@@ -27,8 +27,8 @@ func (m *Manager) recover(ctx context.Context) error {
 		}
 	}
 	for _, s := range records {
-		if _, err := m.runtime(s.Tier); err != nil && s.State == Running {
-			return fmt.Errorf("sandbox %s is still running on the %s tier; add that to --isolation", s.ID, s.Tier)
+		if _, err := m.runtime(s.Tier); err != nil && s.Machine != "" {
+			return fmt.Errorf("sandbox %s still has its processes on the %s tier; add that to --isolation", s.ID, s.Tier)
 		}
 	}
 
@@ -62,6 +62,7 @@ func (m *Manager) readopt(ctx context.Context, s Sandbox, machine Machine) error
 	}()
 	switch {
 	case s.State == Paused:
+		m.readoptFrozen(ctx, e, &s, machine)
 		m.publish(e, s, nil)
 		return nil
 	case machine == nil:

@@ -58,7 +58,7 @@ type Sandbox struct {
 	Drained   bool      `json:"drained,omitempty"`
 	EndReason EndReason `json:"endReason,omitempty"`
 
-	// Machine is the id of a running sandbox's machine.
+	// Machine is the id of the machine of a sandbox that is running, or paused in place.
 	Machine string `json:"machine,omitempty"`
 	// Save is what a paused sandbox resumes from.
 	Save Save `json:"save,omitzero"`

@@ -135,7 +135,9 @@ type restoration struct {
 	save      Save
 	held      *saves.Held
 	filesOnly bool
-	shares    []Share
+	// inPlace prefers the frozen machine that the save was taken from.
+	inPlace bool
+	shares  []Share
 }
 
 // restore checks a save and starts a machine from it. It updates the config's

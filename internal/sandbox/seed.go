@@ -74,6 +74,9 @@ func (p *pool) seedFor(ctx context.Context, s *shelf) (*seed, error) {
 
 // sow makes sure that a whole seed for s is on disk.
 func (p *pool) sow(ctx context.Context, s *shelf) (size int64, err error) {
+	if !s.recipe.runtime.SavesMemory() {
+		return 0, nil // restore boots each machine
+	}
 	kept := p.seeds.Hold(s.key)
 	sealed, err := kept.Verify(ctx, "", allFiles)
 	if err == nil {
@@ -108,6 +111,9 @@ func (p *pool) sow(ctx context.Context, s *shelf) (size int64, err error) {
 
 // restore launches a machine from a seed, and drops a seed that fails.
 func (p *pool) restore(ctx context.Context, t *ticket, s *shelf, sd *seed) (*instance, error) {
+	if !s.recipe.runtime.SavesMemory() {
+		return p.m.launchPristine(ctx, t, s.recipe)
+	}
 	held := p.seeds.Hold(s.key)
 	defer p.m.release(held)
 	in, err := p.m.launch(ctx, t, s.recipe, Origin{Dir: held.Dir, Memory: true, Build: s.recipe.runtime.Build()}, nil)

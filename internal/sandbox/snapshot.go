@@ -48,6 +48,9 @@ func (m *Manager) Snapshot(ctx context.Context, project, id string, req Snapshot
 		if s.State == Paused {
 			return isPaused(fault.NotFound, id)
 		}
+		if !req.FilesOnly && !m.SavesMemory(s.Tier) {
+			return refuseMemory(s.Tier, "snapshot")
+		}
 		d, err := m.copyOut(ctx, e, Parts{Memory: !req.FilesOnly, Files: true})
 		if err != nil {
 			return err
@@ -130,8 +133,11 @@ func (m *Manager) createFromSnapshot(ctx context.Context, req CreateRequest, con
 	if err != nil {
 		return Sandbox{}, err
 	}
-	if !filesOnly && (config.Tier != snapshot.Tier || config.Limits != snapshot.Limits) {
-		return Sandbox{}, invalid("the memory of snapshot %s restores only with the isolation and sizes that it was taken with; leave those out, or use its files alone: %s",
+	if config.Tier != snapshot.Tier {
+		return Sandbox{}, invalid("snapshot %s restores only with the isolation that it was taken with, %s; leave that out", snapshot.Ref(), snapshot.Tier)
+	}
+	if !filesOnly && config.Limits != snapshot.Limits {
+		return Sandbox{}, invalid("the memory of snapshot %s restores only with the sizes that it was taken with; leave those out, or use its files alone: %s",
 			snapshot.Ref(), hint)
 	}
 	config.Template = snapshot.Template

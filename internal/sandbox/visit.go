@@ -181,7 +181,7 @@ func (m *Manager) wakeForTraffic(ctx context.Context, e *entry) error {
 		return err
 	}
 	s := e.sandbox()
-	if s.State == Paused && s.Lifetime.WakeOnTraffic && s.Save.Parts.Memory {
+	if s.State == Paused && s.Lifetime.WakeOnTraffic && s.KeepsMemory() {
 		_, err := m.resume(ctx, e, ConnectRequest{Timeout: m.wakeTimeout(&s)})
 		return err
 	}

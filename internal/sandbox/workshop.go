@@ -73,18 +73,26 @@ func (m *Manager) online(ctx context.Context, project, id string, in *instance, 
 	return f()
 }
 
-// startSeed boots the machine that a seed is saved from. A project's start
-// command has the network until it is ready. That is safe only here, on a root
-// that no sandbox has touched.
+// startSeed boots the machine that a seed is saved from.
 func (m *Manager) startSeed(ctx context.Context, r recipe) (*instance, error) {
+	admitted, err := m.admission.admit(ctx, r.limits.Memory, 0)
+	if err != nil {
+		return nil, err
+	}
+	return m.launchPristine(ctx, admitted, r)
+}
+
+// launchPristine boots a template. A project's start command has the network
+// until it is ready. That is safe only here, on a root that no sandbox has touched.
+func (m *Manager) launchPristine(ctx context.Context, admitted *ticket, r recipe) (*instance, error) {
 	t := r.template
 	if t.Project == "" || t.StartCommand+t.ReadyCommand == "" {
-		return m.start(ctx, r, Origin{}, nil, 0)
+		return m.launch(ctx, admitted, r, Origin{}, nil)
 	}
 	services := m.preparation(r)
 	services.Processes = 0 // the limit is set by then
 	r.template.StartCommand, r.template.ReadyCommand, r.template.Interpreter = "", "", false
-	in, err := m.start(ctx, r, Origin{}, nil, 0)
+	in, err := m.launch(ctx, admitted, r, Origin{}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +124,7 @@ func (m *Manager) Prove(ctx context.Context, t Template) error {
 	if err := m.opts.Quotas.Admit(t.Project, id, limits); err != nil {
 		return err
 	}
-	if m.pool.seeds == nil {
+	if m.pool.seeds == nil || !r.runtime.SavesMemory() {
 		defer m.opts.Quotas.Release(id, true)
 		in, err := m.startSeed(ctx, r)
 		if err == nil {

@@ -113,7 +113,7 @@ func (k *keeper) share(m *machine, c *call) error {
 // A workspace is an overlay already. So, at the kernel's own speed, is what
 // hutch run only reads, such as toolchains. The rest goes through package folder.
 func (k *keeper) mountFor(e share.Entry, dir *os.File) (*os.File, error) {
-	if e.Layer != "" {
+	if e.Layer != "" || len(e.Masks) > 0 {
 		return dir, nil
 	}
 	if k.config.Attached && e.ReadOnly && !e.Volume {

@@ -2,11 +2,14 @@ package keeper
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/hostroot"
 	"github.com/hutchbox/hutch/internal/runtime/container/protocol"
+	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/skeleton"
 )
 
@@ -25,7 +28,7 @@ var maskedPaths = []string{
 	"/proc/modules", "/proc/partitions", "/proc/sched_debug", "/proc/scsi", "/proc/sysrq-trigger", "/proc/timer_list",
 }
 
-func (k *keeper) ociSpec(m *machine) *specs.Spec {
+func (k *keeper) ociSpec(m *machine, root sandbox.Root) *specs.Spec {
 	const user = skeleton.UID
 	process := &specs.Process{
 		Args:         []string{guestapi.Program, guestapi.SharedKernel, m.id},
@@ -51,6 +54,10 @@ func (k *keeper) ociSpec(m *machine) *specs.Spec {
 	} else {
 		terminals = append(terminals, "gid=5")
 	}
+	masked := maskedPaths
+	if root.Host {
+		masked = slices.Concat(masked, hostroot.Private())
+	}
 	return &specs.Spec{
 		Version:  "1.0.2",
 		Hostname: "hutch",
@@ -70,7 +77,7 @@ func (k *keeper) ociSpec(m *machine) *specs.Spec {
 			},
 			UIDMappings:   users,
 			GIDMappings:   users,
-			MaskedPaths:   maskedPaths,
+			MaskedPaths:   masked,
 			ReadonlyPaths: []string{"/proc/sys"},
 			Seccomp:       filter(!m.group.HasCPUQuota()),
 		},

@@ -90,7 +90,7 @@ func (k *keeper) boot(m *machine, c *call) (err error) {
 	if m.group, err = k.config.Cgroup.Create(bundleDir, m.id, limits); err != nil {
 		return err
 	}
-	if err := k.writeBundle(m); err != nil {
+	if err := k.writeBundle(m, c.Root); err != nil {
 		return fmt.Errorf("writing the bundle: %w", err)
 	}
 	if err := k.runOCI(m); err != nil {
@@ -100,8 +100,8 @@ func (k *keeper) boot(m *machine, c *call) (err error) {
 	return m.shelf.open(m.init.Pid)
 }
 
-func (k *keeper) writeBundle(m *machine) error {
-	spec, err := json.Marshal(k.ociSpec(m))
+func (k *keeper) writeBundle(m *machine, root sandbox.Root) error {
+	spec, err := json.Marshal(k.ociSpec(m, root))
 	return errors.Join(err,
 		os.WriteFile(bundleDir+"/config.json", spec, 0o600),
 		os.MkdirAll(ownDir+"/"+path.Base(guestapi.SharesDir), 0o755),

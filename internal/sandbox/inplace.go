@@ -1,0 +1,73 @@
+package sandbox
+
+import "context"
+
+// A tier that cannot save memory pauses a sandbox in place. Its files are saved
+// as for any pause, and its machine stays frozen and counted by admission. If
+// the machine is lost, as at a reboot, the sandbox boots afresh on the files.
+
+// KeepsMemory reports whether a paused sandbox's processes were kept: in its
+// save, or in a frozen machine.
+func (s *Sandbox) KeepsMemory() bool {
+	return s.Save.Parts.Memory || s.State == Paused && s.Machine != ""
+}
+
+// SavesMemory reports whether a tier can write a sandbox's memory to disk.
+func (m *Manager) SavesMemory(tier string) bool {
+	rt, err := m.runtime(tier)
+	return err != nil || rt.SavesMemory()
+}
+
+// refuseMemory is the answer to a copy of memory that the tier cannot make.
+func refuseMemory(tier, what string) error {
+	return invalid("the %s tier cannot copy a sandbox's memory; %s its files alone, with memory: false or --files-only, or use the gvisor tier", tier, what)
+}
+
+// shelve ends r, and leaves its frozen machine with e. The caller holds e's turn.
+func (m *Manager) shelve(e *entry, r *run) {
+	r.door.shut()
+	m.detach(r)
+	r.unplug()
+	e.frozen = newInstance(r.machine, r.memory)
+}
+
+// dropFrozen destroys e's frozen machine, if it has one. The caller holds e's turn.
+func (m *Manager) dropFrozen(e *entry) {
+	if e.frozen != nil {
+		m.destroy(e.frozen)
+		e.frozen = nil
+	}
+}
+
+// readoptFrozen takes up the machine of a paused record, which may be nil.
+func (m *Manager) readoptFrozen(ctx context.Context, e *entry, s *Sandbox, machine Machine) {
+	if machine != nil {
+		m.admission.remember(s.Limits.Memory)
+		e.frozen = newInstance(machine, s.Limits.Memory)
+		// A resume may have thawed it and got no further.
+		if e.frozen.freeze(ctx) == nil {
+			return
+		}
+		m.dropFrozen(e)
+	}
+	if s.Machine != "" {
+		m.opts.Log.Warn("a paused sandbox's processes are gone, so it will boot afresh on its files", "sandbox", s.ID)
+		s.Machine = ""
+		m.tidy("record the loss of a paused sandbox's memory", m.opts.Store.PutSandbox(ctx, *s, false))
+	}
+}
+
+// thawFrozen takes e's frozen machine and returns it running, or nil if it has none that works.
+func (m *Manager) thawFrozen(ctx context.Context, e *entry) *instance {
+	in := e.frozen
+	if in == nil {
+		return nil
+	}
+	if err := in.reconnect(ctx, true); err != nil {
+		m.opts.Log.Warn("a paused sandbox's processes are gone, so it boots afresh on its files", "sandbox", e.sandbox().ID, "error", err)
+		m.dropFrozen(e)
+		return nil
+	}
+	e.frozen = nil
+	return in
+}

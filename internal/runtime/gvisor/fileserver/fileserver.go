@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/pkg/unet"
+	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/gofer/fs/filter"
 
 	"github.com/hutchbox/hutch/internal/hostroot"
@@ -46,6 +47,7 @@ func Main() error {
 		return err
 	}
 	opts := filter.Options{
+		CgoEnabled:     config.CgoEnabled,
 		VendorSyscalls: filter.HostVendorSyscalls(),
 		ExtraRules:     []seccomp.SyscallRules{sharefs.SeccompRules(), keeperRules()},
 	}

@@ -41,7 +41,7 @@ func Command(role, id string, keeper, log *os.File) *exec.Cmd {
 	return &exec.Cmd{
 		Path:       "/proc/self/exe",
 		Args:       []string{"hutch-gvisor", role, id},
-		Env:        []string{"GODEBUG=containermaxprocs=0,updatemaxprocs=0,memprofilerate=0", "TZ=", startupGC},
+		Env:        append([]string{"GODEBUG=containermaxprocs=0,updatemaxprocs=0,memprofilerate=0", "TZ=", startupGC}, threadVariables...),
 		Stderr:     log,
 		ExtraFiles: files,
 		SysProcAttr: &syscall.SysProcAttr{
@@ -111,10 +111,10 @@ func Enter(keep ...int) error {
 		sets[capability/32].Effective |= 1 << (capability % 32)
 	}
 	// With no new privileges, not even running a program would bring them back.
-	if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
+	if errno := onEveryThread(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1); errno != 0 {
 		return os.NewSyscallError("prctl", errno)
 	}
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(sets)), 0); errno != 0 {
+	if errno := onEveryThread(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(sets))); errno != 0 {
 		return os.NewSyscallError("capset", errno)
 	}
 	return nil

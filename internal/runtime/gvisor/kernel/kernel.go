@@ -21,6 +21,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/runsc/boot"
 	filterconfig "gvisor.dev/gvisor/runsc/boot/filter/config"
+	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/starttime"
 
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
@@ -123,6 +124,7 @@ func readyFilter(keeper protocol.Conn, filter *jail.Filter, controller int) erro
 	opts := filterconfig.Options{
 		Platform:       (*systrap.Systrap)(nil).SeccompInfo(),
 		ControllerFD:   uint32(controller),
+		CgoEnabled:     config.CgoEnabled,
 		VendorSyscalls: filterconfig.HostVendorSyscalls(),
 	}
 	rules := func() (allow, deny seccomp.SyscallRules) { return filterconfig.Rules(opts) }

@@ -81,10 +81,14 @@ func (s *Server) Footprint() Footprint {
 	return footprint
 }
 
-// files leaves out the database, whose journal comes and goes.
+// files leaves out the database, whose journal comes and goes, and what the
+// container tier makes once for all sandboxes.
 func (s *Server) files() []string {
 	var files []string
 	_ = filepath.WalkDir(s.Data, func(path string, entry fs.DirEntry, _ error) error {
+		if path == s.Data+"/cache/container/roots" || path == s.Data+"/cache/disks" {
+			return fs.SkipDir
+		}
 		if entry != nil && !strings.HasPrefix(entry.Name(), "hutch.db") {
 			files = append(files, strings.TrimPrefix(path, s.Data))
 		}

@@ -174,6 +174,7 @@ func furnish() error {
 		cover("/etc/group", fmt.Sprintf("%s:x:%d:\n", userName, userID), true),
 		cover("/etc/subuid", ids, true),
 		cover("/etc/subgid", ids, true),
+		openDevices(),
 	)
 }
 

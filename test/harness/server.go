@@ -22,6 +22,8 @@ type Options struct {
 	Flags, Env []string
 	// User runs the server, and its CLI, as an ordinary user.
 	User bool
+	// Tier replaces the one that -isolation names, for the server and its CLI.
+	Tier string
 	// Data replaces the fresh data directory, and Program the hutch under test.
 	Data, Program string
 	// Listen replaces a free port on 127.0.0.1, and URL its http:// address.
@@ -78,8 +80,11 @@ func NewData(t T, user bool, templates ...string) string {
 			}
 		}
 	}
-	if user {
+	if user || *userFlag {
 		GiveToUser(t, filepath.Dir(data), data, images)
+		if OnContainers() {
+			ShareUnpackedRoots(t, data)
+		}
 	}
 	return data
 }
@@ -89,6 +94,7 @@ func NewData(t T, user bool, templates ...string) string {
 func NewServer(t T, options Options) *Server {
 	t.Helper()
 	s := &Server{Options: options, home: Dir(t), supervisors: map[int]bool{}, seen: map[int]bool{}}
+	s.User, s.Tier = s.User || *userFlag, cmp.Or(s.Tier, Tier())
 	if s.User {
 		GiveToUser(t, s.home)
 	}
@@ -96,6 +102,9 @@ func NewServer(t T, options Options) *Server {
 		s.Data = filepath.Join(s.home, "data")
 	} else if s.Data == "" {
 		s.Data = NewData(t, s.User, s.Templates...)
+		if s.User && s.Tier == Container && Tier() != Container {
+			ShareUnpackedRoots(t, s.Data)
+		}
 	}
 	s.Program = cmp.Or(s.Program, Program("hutch"))
 	s.Listen = cmp.Or(s.Listen, fmt.Sprintf("127.0.0.1:%d", Port()))
@@ -171,7 +180,7 @@ func (s *Server) spawn(t T) {
 
 func (s *Server) environment() []string {
 	return append([]string{
-		"HOME=" + s.home, "XDG_CONFIG_HOME=", "XDG_DATA_HOME=", "DOCKER_CONFIG=", "HUTCH_DATA=" + s.Data,
+		"HOME=" + s.home, "XDG_CONFIG_HOME=", "XDG_DATA_HOME=", "DOCKER_CONFIG=", "HUTCH_DATA=" + s.Data, "HUTCH_ISOLATION=" + s.Tier,
 		// The default registry is a closed port, unless a test gives it a mirror.
 		"HUTCH_REGISTRY_MIRROR=http://127.0.0.1:1",
 	}, s.Env...)

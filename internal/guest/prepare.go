@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/hutchbox/hutch/internal/guest/process"
 	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/guestapi/processpb"
+	"github.com/hutchbox/hutch/internal/idleheap"
 )
 
 func (g *Guest) prepare(p guestapi.Prepare) error {
@@ -39,7 +39,7 @@ func (g *Guest) prepare(p guestapi.Prepare) error {
 		return err
 	}
 	// A snapshot follows, and every sandbox gets its own copy of what it holds.
-	debug.FreeOSMemory()
+	idleheap.Rest()
 	return nil
 }
 

@@ -57,7 +57,7 @@ func (m *Manager) createFromTemplate(ctx context.Context, req CreateRequest, con
 	}
 	var hit bool
 	s, err := m.spawn(ctx, req.Project, config, func(shares []Share) (in *instance, err error) {
-		in, hit, err = m.pool.take(ctx, recipe{runtime: rt, template: config.Template, limits: config.Limits})
+		in, hit, err = m.pool.take(ctx, recipe{runtime: rt, template: config.Template, limits: config.Limits, sharing: len(shares) > 0})
 		if err == nil && len(shares) > 0 {
 			if err = in.machine.Share(ctx, shares); err != nil {
 				m.destroy(in)

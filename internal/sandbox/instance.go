@@ -32,6 +32,8 @@ type recipe struct {
 	runtime  Runtime
 	template Template
 	limits   Limits
+	// sharing machines are given their shares after they have started.
+	sharing bool
 }
 
 // instance is a machine with its link and the client of its guest.
@@ -169,6 +171,7 @@ func (m *Manager) launch(ctx context.Context, t *ticket, r recipe, from Origin, 
 	defer cancel()
 	machine, err := r.runtime.Start(startCtx, MachineSpec{
 		ID: ids.New("m"), Root: r.template.Root, Limits: r.limits, Shares: shares, From: from,
+		Unshared: len(shares) == 0 && !r.sharing,
 	})
 	if err != nil {
 		m.admission.forget(r.limits.Memory)

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -35,6 +36,9 @@ type pool struct {
 type shelf struct {
 	key    string
 	recipe recipe
+	// origin is the shelf that has the seed: this one or, if this is for sharing
+	// machines, the one for the others.
+	origin *shelf
 
 	seed  *seed
 	ready []*instance
@@ -82,9 +86,20 @@ func (p *pool) shelfFor(r recipe) *shelf {
 	key := r.key(p.m.opts.Gateway.CA())
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	plain := r
+	plain.sharing = false
+	s := p.useLocked(key, plain, nil)
+	if r.sharing {
+		s = p.useLocked(key+"-sharing", r, s)
+	}
+	return s
+}
+
+func (p *pool) useLocked(key string, r recipe, origin *shelf) *shelf {
 	s := p.shelves[key]
 	if s == nil {
 		s = &shelf{key: key, recipe: r}
+		s.origin = cmp.Or(origin, s)
 		p.shelves[key] = s
 	}
 	s.lastUsed = time.Now()
@@ -132,7 +147,7 @@ func (s *shelf) pop() *instance {
 // make restores a machine for a caller. A seed is only a cache: one that
 // cannot be had or used costs a boot, not the request.
 func (p *pool) make(ctx context.Context, s *shelf) (*instance, error) {
-	sd, err := p.seedFor(ctx, s)
+	sd, err := p.seedFor(ctx, s.origin)
 	if errors.Is(err, errUnsaved) {
 		return p.m.start(ctx, s.recipe, Origin{}, nil, 0)
 	}
@@ -222,7 +237,7 @@ func (p *pool) neediest() (s *shelf, sd *seed, wait time.Duration, overBudget bo
 	total := 0
 	for _, c := range p.shelves {
 		total += len(c.ready)
-		short := len(c.ready) < c.wanted && c.seed.made() && time.Now().After(c.retryAt)
+		short := len(c.ready) < c.wanted && c.origin.seed.made() && time.Now().After(c.retryAt)
 		if short && (s == nil || c.lastUsed.After(s.lastUsed)) {
 			s = c
 		}
@@ -233,7 +248,7 @@ func (p *pool) neediest() (s *shelf, sd *seed, wait time.Duration, overBudget bo
 	if 2*len(s.ready) >= s.wanted-1 { // else a steady trickle of creates would empty it
 		wait = refillDelay - time.Since(p.lastTake)
 	}
-	return s, s.seed, wait, total >= p.m.opts.Settings.poolBudget()
+	return s, s.origin.seed, wait, total >= p.m.opts.Settings.poolBudget()
 }
 
 // evict destroys one ready machine from the least recently used shelf, which
@@ -261,7 +276,7 @@ func (p *pool) clear(gone func(*shelf) bool) {
 	var spare []*instance
 	p.mu.Lock()
 	for key, s := range p.shelves {
-		if gone(s) {
+		if gone(s) || gone(s.origin) {
 			spare = append(spare, s.ready...)
 			s.ready = nil
 			delete(p.shelves, key)
@@ -278,7 +293,9 @@ func (p *pool) clear(gone func(*shelf) bool) {
 func (p *pool) empty() { p.clear(func(*shelf) bool { return true }) }
 
 func (p *pool) clearUnused() {
-	p.clear(func(s *shelf) bool { return !s.permanent && !s.seed.making() && time.Since(s.lastUsed) > shelfLife })
+	p.clear(func(s *shelf) bool {
+		return !s.permanent && !s.origin.seed.making() && time.Since(s.lastUsed) > shelfLife
+	})
 	p.nudge()
 }
 

@@ -74,6 +74,8 @@ type MachineSpec struct {
 	// Shares are in place before the guest runs, so that a restored guest
 	// finds the files that it had open.
 	Shares []Share
+	// Unshared promises that there are none, and that Share will not be called.
+	Unshared bool
 	// From is what to restore. The zero value boots afresh.
 	From Origin
 }

@@ -114,7 +114,7 @@ func (p *pool) restore(ctx context.Context, t *ticket, s *shelf, sd *seed) (*ins
 	if !s.recipe.runtime.SavesMemory() {
 		return p.m.launchPristine(ctx, t, s.recipe)
 	}
-	held := p.seeds.Hold(s.key)
+	held := p.seeds.Hold(s.origin.key)
 	defer p.m.release(held)
 	in, err := p.m.launch(ctx, t, s.recipe, Origin{Dir: held.Dir, Memory: true, Build: s.recipe.runtime.Build()}, nil)
 	if err == nil || ctx.Err() != nil {
@@ -123,9 +123,9 @@ func (p *pool) restore(ctx context.Context, t *ticket, s *shelf, sd *seed) (*ins
 	p.m.opts.Log.Warn("could not restore a template's snapshot", "template", s.recipe.template.ID, "error", err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s.seed == sd {
-		s.seed = nil
-		p.m.tidy("remove a template snapshot", p.seeds.Remove(s.key))
+	if s.origin.seed == sd {
+		s.origin.seed = nil
+		p.m.tidy("remove a template snapshot", p.seeds.Remove(s.origin.key))
 	}
 	return nil, err
 }

@@ -25,6 +25,8 @@ type record struct {
 	Root   sandbox.Root   `json:"root"`
 	Limits sandbox.Limits `json:"limits"`
 	Shares []recordShare  `json:"shares,omitempty"`
+	// Unshared is protocol.Spec's.
+	Unshared bool `json:"unshared,omitempty"`
 }
 
 // recordShare is sandbox.Share with fixed names.

@@ -138,11 +138,13 @@ func (r *Runtime) Start(ctx context.Context, spec sandbox.MachineSpec) (sandbox.
 	if err := hostside.CheckSpec(spec); err != nil {
 		return nil, err
 	}
-	files, err := openSave(spec.From)
+	files, saved, err := openSave(spec.From)
 	if err != nil {
 		return nil, err
 	}
 	defer files.Close()
+	// Memory that once had shares may hold their files open, and needs a file server to stand in for those.
+	spec.Unshared = spec.Unshared && len(spec.Shares) == 0 && !spec.Root.Host && (!spec.From.Memory || saved.Unshared)
 	build := r.build
 	if spec.From.Memory && spec.From.Build != r.build {
 		build = spec.From.Build

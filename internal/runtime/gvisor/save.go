@@ -30,6 +30,8 @@ type contents struct {
 	Format int              `json:"format"`
 	Build  string           `json:"build"`
 	Sizes  map[string]int64 `json:"sizes"`
+	// Unshared says that the machine has never had a share.
+	Unshared bool `json:"unshared,omitempty"`
 }
 
 // saveFiles names the files of a save. Memory cannot do without the layer.
@@ -75,7 +77,9 @@ func (m *machine) save(ctx context.Context, dir string, memory bool) (reply prot
 	if err != nil {
 		return reply, err
 	}
-	saved := contents{Format: saveFormat, Build: m.Build(), Sizes: map[string]int64{}}
+	m.changing.Lock()
+	saved := contents{Format: saveFormat, Build: m.Build(), Sizes: map[string]int64{}, Unshared: m.record.Unshared}
+	m.changing.Unlock()
 	for name, file := range files {
 		info, err := file.Stat()
 		if err != nil {
@@ -90,25 +94,24 @@ func (m *machine) save(ctx context.Context, dir string, memory bool) (reply prot
 }
 
 // openSave opens, read-only, the files that from needs. The set is never nil.
-func openSave(from sandbox.Origin) (protocol.Files, error) {
-	files := protocol.Files{}
+func openSave(from sandbox.Origin) (protocol.Files, contents, error) {
+	files, saved := protocol.Files{}, contents{}
 	if from.Dir == "" {
-		return files, nil
+		return files, saved, nil
 	}
-	var saved contents
 	data, err := os.ReadFile(filepath.Join(from.Dir, contentsName))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return nil, saved, err
 	}
 	switch err := json.Unmarshal(data, &saved); {
 	case saved.Format > saveFormat:
-		return nil, fault.New(fault.Damaged, "the save has format %d and this hutch reads up to %d; upgrade hutch", saved.Format, saveFormat)
+		return nil, saved, fault.New(fault.Damaged, "the save has format %d and this hutch reads up to %d; upgrade hutch", saved.Format, saveFormat)
 	case err != nil:
-		return nil, fault.New(fault.Damaged, "the save's %s is missing or damaged; restore it from a backup", contentsName)
+		return nil, saved, fault.New(fault.Damaged, "the save's %s is missing or damaged; restore it from a backup", contentsName)
 	case from.Memory && saved.Sizes[protocol.MemoryFiles[0]] == 0:
-		return nil, fmt.Errorf("%w: only files were saved", sandbox.ErrMemoryUnusable)
+		return nil, saved, fmt.Errorf("%w: only files were saved", sandbox.ErrMemoryUnusable)
 	case from.Memory && saved.Build != from.Build:
-		return nil, fmt.Errorf("%w: it belongs to runtime build %s, not %s", sandbox.ErrMemoryUnusable, saved.Build, from.Build)
+		return nil, saved, fmt.Errorf("%w: it belongs to runtime build %s, not %s", sandbox.ErrMemoryUnusable, saved.Build, from.Build)
 	}
 	for _, name := range saveFiles(from.Memory) {
 		file, err := os.Open(filepath.Join(from.Dir, name))
@@ -122,10 +125,10 @@ func openSave(from sandbox.Origin) (protocol.Files, error) {
 		}
 		if err != nil {
 			files.Close()
-			return nil, err
+			return nil, saved, err
 		}
 	}
-	return files, nil
+	return files, saved, nil
 }
 
 // whyRefused puts a kernel's refusal of saved memory in words for the caller.

@@ -23,7 +23,7 @@ const wireBuffer = 4 << 20
 
 // start makes a machine. files holds what it restores, and is added to.
 func (k *keeper) start(ctx context.Context, spec sandbox.MachineSpec, files protocol.Files) (*machine, error) {
-	m := newMachine(k, spec.ID, record{Format: recordFormat, Root: spec.Root, Limits: spec.Limits, Shares: recordShares(spec.Shares)})
+	m := newMachine(k, spec.ID, record{Format: recordFormat, Root: spec.Root, Limits: spec.Limits, Shares: recordShares(spec.Shares), Unshared: spec.Unshared})
 	k.mu.Lock()
 	taken := k.machines[m.id] != nil
 	if !taken {
@@ -75,7 +75,7 @@ func (m *machine) rewire(ctx context.Context) error {
 // boot adds to files all else that a kernel needs, and makes the call.
 func (m *machine) boot(ctx context.Context, op protocol.Op, files protocol.Files) error {
 	r, root := m.keeper.runtime, m.record.Root
-	request := protocol.Request{Op: op, Spec: protocol.Spec{Limits: protocol.Limits(m.record.Limits), Host: root.Host}}
+	request := protocol.Request{Op: op, Spec: protocol.Spec{Limits: protocol.Limits(m.record.Limits), Host: root.Host, Unshared: m.record.Unshared}}
 	if !root.Host {
 		image, err := hostside.OpenImage(r.opts.Data, root.Image)
 		if err != nil {

@@ -142,13 +142,7 @@ func (s *Server) ServeRoot(sock *unet.Socket, dir *os.File) error {
 func serve(sock *unet.Socket, c *connection) error {
 	server := lisafs.NewServer()
 	server.SetHandlers(c.server.handlerTable())
-	conn, err := server.CreateConnection(sock, "/", lisafs.ConnectionOpts{
-		Readonly:          c.root != nil,
-		WalkStatSupported: true,
-		SetAttrOnDeleted:  true,
-		AllocateOnDeleted: true,
-		OpenOnDeleted:     true,
-	}, c)
+	conn, err := server.CreateConnection(sock, "/", c.options(), c)
 	if err != nil {
 		return err
 	}
@@ -163,6 +157,16 @@ type connection struct {
 	server *Server
 	// root, if set, is served in place of the list of shares.
 	root *tree
+}
+
+func (c *connection) options() lisafs.ConnectionOpts {
+	return lisafs.ConnectionOpts{
+		Readonly:          c.root != nil,
+		WalkStatSupported: true,
+		SetAttrOnDeleted:  true,
+		AllocateOnDeleted: true,
+		OpenOnDeleted:     true,
+	}
 }
 
 func (c *connection) Mount(conn *lisafs.Connection, node *lisafs.Node) (*lisafs.ControlFD, lisafs.Statx, int, error) {

@@ -34,12 +34,17 @@ func Register(loader *boot.Loader) {
 	as[*server.Server](field(reflect.ValueOf(loader), "ctrl", "srv")).Register(&Shares{loader})
 }
 
+// Kernel returns the kernel of a loader that has started.
+func Kernel(loader *boot.Loader) *kernel.Kernel {
+	return as[*kernel.Kernel](field(reflect.ValueOf(loader), "k"))
+}
+
 // Shares is the receiver of Method.
 type Shares struct{ loader *boot.Loader }
 
 // PrepareSave is Method. No task runs, so it needs none of the kernel's locks.
 func (s *Shares) PrepareSave(_ *struct{}, refusal *string) error {
-	k := as[*kernel.Kernel](field(reflect.ValueOf(s.loader), "k"))
+	k := Kernel(s.loader)
 	var kept uint64
 	for _, fs := range k.VFS().GetFilesystems() {
 		if fs.FilesystemType().Name() == gofer.Name {

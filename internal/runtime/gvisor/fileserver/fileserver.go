@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -18,6 +19,7 @@ import (
 	"gvisor.dev/gvisor/runsc/gofer/fs/filter"
 
 	"github.com/hutchbox/hutch/internal/hostroot"
+	"github.com/hutchbox/hutch/internal/idleheap"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/jail"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/kernel"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor/protocol"
@@ -58,6 +60,7 @@ func Main() error {
 		return err
 	}
 	jail.Started()
+	time.AfterFunc(idleheap.Calm, idleheap.Rest)
 	var serving errgroup.Group
 	for name, file := range sockets {
 		fd, err := unix.Dup(int(file.Fd()))

@@ -90,7 +90,7 @@ func (m *machine) launch(c *call) (err error) {
 	if r.wire == nil || r.layer == nil || c.files[protocol.GuestWire] == nil {
 		return errors.New("a machine needs a wire and a writable layer")
 	}
-	for _, log := range []**os.File{&r.kernelLog, &r.fileServerLog, &r.console} {
+	for _, log := range []**os.File{&r.kernelLog, &r.console} {
 		if *log, err = newLog(); err != nil {
 			return err
 		}
@@ -100,17 +100,20 @@ func (m *machine) launch(c *call) (err error) {
 	if r.group, err = m.keeper.config.Cgroup.Create(m.id, m.id, limits); err != nil {
 		return err
 	}
-	var toKernel, toFileServer protocol.Conn
+	var toKernel protocol.Conn
 	if r.kernel, toKernel, err = m.spawn(r.group, "kernel", r.kernelLog, spec.Limits.CPUs); err != nil {
 		return err
 	}
 	defer toKernel.Close()
-	if r.fileServer, toFileServer, err = m.spawn(r.group, "files", r.fileServerLog, min(spec.Limits.CPUs, 4)); err != nil {
-		return err
+	var fileServer identity
+	if !spec.Unshared {
+		if err := m.spawnFileServer(r); err != nil {
+			return err
+		}
+		fileServer = r.fileServer.identity
 	}
-	r.shares = fileserver.Client{Conn: toFileServer}
 	// Until they get their first message, both exit if the keeper dies.
-	err = m.update(func() { m.record.Kernel, m.record.FileServer = r.kernel.identity, r.fileServer.identity })
+	err = m.update(func() { m.record.Kernel, m.record.FileServer = r.kernel.identity, fileServer })
 	if err != nil {
 		return err
 	}
@@ -118,10 +121,14 @@ func (m *machine) launch(c *call) (err error) {
 		delete(boot, kernel.Control)
 		return err
 	}
-	served, err := r.shares.Start(spec.Host, m.keeper.fileServerFilter.get())
-	maps.Copy(boot, served)
-	if err != nil {
-		return err
+	awaitFileServer := func() error { return nil }
+	if r.fileServer != nil {
+		served, err := r.shares.Start(spec.Host, m.keeper.fileServerFilter.get())
+		maps.Copy(boot, served)
+		if err != nil {
+			return err
+		}
+		awaitFileServer = sync.OnceValue(func() error { return m.keeper.fileServerFilter.learn(r.shares.Conn) })
 	}
 	memory := kernel.Pick(c.files, protocol.MemoryFiles)
 	withLayer := kernel.Pick(c.files, protocol.LayerFiles) != nil
@@ -140,7 +147,6 @@ func (m *machine) launch(c *call) (err error) {
 		return err
 	}
 	// The kernel goes ahead while the file server gets ready, unless it has shares to wait for.
-	awaitFileServer := sync.OnceValue(func() error { return m.keeper.fileServerFilter.learn(toFileServer) })
 	if c.Shares != nil {
 		if err := awaitFileServer(); err != nil {
 			return err
@@ -168,7 +174,15 @@ func (m *machine) launch(c *call) (err error) {
 	return nil
 }
 
-// spawn starts one of the machine's two processes.
+func (m *machine) spawnFileServer(r *run) (err error) {
+	if r.fileServerLog, err = newLog(); err != nil {
+		return err
+	}
+	r.fileServer, r.shares.Conn, err = m.spawn(r.group, "files", r.fileServerLog, min(m.record.Spec.Limits.CPUs, 4))
+	return err
+}
+
+// spawn starts one of the machine's processes.
 func (m *machine) spawn(group *cgroup.Group, role string, log *os.File, cpus int) (*process, protocol.Conn, error) {
 	conn, theirs, err := fdconn.Pair()
 	if err != nil {
@@ -244,6 +258,9 @@ func (r *run) lendWire() (*os.File, error) {
 }
 
 func (r *run) share(c *call) error {
+	if r.fileServer == nil {
+		return errors.New("the machine was started without a file server")
+	}
 	dirs, err := share.Complete(c.Shares, c.files.Shares())
 	if err != nil {
 		return err

@@ -42,7 +42,7 @@ type Setup struct {
 const (
 	// Control is a listening socket, for Client.
 	Control = "control"
-	// Shares is a socket to the file server.
+	// Shares is a socket to the file server, if the machine has one.
 	Shares = "shares"
 	// Console is the guest's standard error.
 	Console = "console"
@@ -74,6 +74,11 @@ func Main() error {
 	if err != nil {
 		return fmt.Errorf("waiting for the keeper: %w", err)
 	}
+	if setup.Spec.Unshared {
+		if files[Shares], err = serveNoShares(); err != nil {
+			return err
+		}
+	}
 	args, err := bootArgs(setup, files)
 	if err != nil {
 		return err
@@ -104,6 +109,7 @@ func Main() error {
 	}
 	sharesave.Register(loader)
 	jail.Started()
+	go restWhenIdle(sharesave.Kernel(loader))
 	return fmt.Errorf("hutch-guest ended: %v", loader.WaitExit())
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 // Version rises with each addition, so that a server can tell what a keeper knows.
-const Version = 1
+const Version = 2
 
 // A keeper is started as "hutch-gvisor keeper", with these descriptors.
 const (
@@ -98,6 +98,9 @@ type Spec struct {
 	Limits Limits `json:"limits"`
 	// Host makes the root from the host's system directories.
 	Host bool `json:"host,omitempty"`
+	// Unshared leaves out the file server, for a machine on an image that never
+	// has shares and whose saved memory never had any. Version 1 ignores it.
+	Unshared bool `json:"unshared,omitempty"`
 }
 
 // Limits are sandbox.Limits. That package is not imported, as each kernel would

@@ -211,7 +211,7 @@ func TestHostMemoryHeedsEnclosingLimits(t *testing.T) {
 	} {
 		check(t, os.WriteFile(path, []byte(text), 0o600))
 	}
-	if got, want := host.within(inner, true), (Memory{Total: 800, Available: 300}); got != want {
+	if got, want := host.within(inner, true, 0), (Memory{Total: 800, Available: 300}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -98,13 +98,14 @@ func HostMemory() (Memory, error) {
 	}
 	m := Memory{Total: info.sum("MemTotal:") << 10, Available: info.sum("MemAvailable:") << 10}
 	if own, err := startingPlace(); err == nil && own.Dirs[memory] != "" {
-		m = m.within(withoutLeaf(own.Dirs[memory]), own.Unified)
+		m = m.within(withoutLeaf(own.Dirs[memory]), own.Unified, info.sum("SUnreclaim:", "KernelStack:", "PageTables:")<<10)
 	}
 	return m, nil
 }
 
-// within narrows m by the limits of dir and its ancestors.
-func (m Memory) within(dir string, unified bool) Memory {
+// within narrows m by the limits of dir and its ancestors. pinned is all of the
+// kernel's own memory that the host cannot reclaim.
+func (m Memory) within(dir string, unified bool, pinned int64) Memory {
 	files := []string{"memory.limit_in_bytes"}
 	if unified {
 		files = []string{"memory.max", "memory.high"}
@@ -116,6 +117,10 @@ func (m Memory) within(dir string, unified bool) Memory {
 				continue
 			}
 			used, _, _ := memoryOf(dir, unified)
+			if !unified { // v1 gives only a total, which includes caches
+				kernel, _ := readNumber(dir, "memory.kmem.usage_in_bytes")
+				used += min(kernel, pinned)
+			}
 			m.Total, m.Available = min(m.Total, limit), min(m.Available, max(0, limit-used))
 		}
 	}

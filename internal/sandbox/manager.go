@@ -36,6 +36,9 @@ type Options struct {
 	// CacheDir holds templates' memory snapshots. If it is empty, every sandbox
 	// boots afresh and none is kept ready.
 	CacheDir string
+	// Private is set where the sandboxes are one command's own. They are then not
+	// paused to free memory, and their saves are left as they were written.
+	Private bool
 }
 
 // Manager runs the sandboxes of one host. It is safe for concurrent use.

@@ -28,6 +28,10 @@ func (m *Manager) patrol(ctx context.Context) {
 	m.background(func(ctx context.Context) {
 		every(ctx, time.Second, m.pauseIdle)
 	})
+	if !m.opts.Private {
+		m.background((&memoryGuard{m: m}).run)
+		m.background(m.keepCompressing)
+	}
 	every(ctx, sampleEvery, func() {
 		for e, r := range m.runs() {
 			m.sampleIfDue(ctx, e, r)

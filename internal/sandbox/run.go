@@ -22,6 +22,8 @@ type run struct {
 	// stalled is set, in the entry's turn, while the machine is frozen to keep
 	// it from filling the host's disk.
 	stalled bool
+	// unsavedAt is when a pause to free memory last failed. It is set in the turn too.
+	unsavedAt time.Time
 	// unlinked tells the run's watcher that its link was taken away.
 	unlinked chan struct{}
 	// over is closed when the run is detached.

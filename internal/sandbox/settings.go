@@ -26,6 +26,7 @@ type Settings struct {
 	QueueTimeout  time.Duration
 
 	PauseWhenIdle   time.Duration
+	CompressAfter   time.Duration
 	PausedRetention time.Duration
 	EndedRetention  time.Duration
 }
@@ -47,10 +48,11 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.IntVar(&s.Processes, "max-processes", 1024, "most processes and threads in one sandbox")
 	fs.DurationVar(&s.MaxTimeout, "max-timeout", 7*24*time.Hour, "longest timeout that a caller may ask for")
 	fs.Float64Var(&s.Overcommit, "overcommit", 64, "how many times the host's memory the sandboxes' limits may add up to")
-	bytes(&s.MemoryReserve, "memory-reserve", 256*size.MiB, "free memory below which no sandbox starts")
+	bytes(&s.MemoryReserve, "memory-reserve", 256*size.MiB, "free memory below which no sandbox starts; at three quarters of it, the largest are paused")
 	bytes(&s.DiskReserve, "disk-reserve", size.GiB, "free disk space below which no sandbox starts or is saved")
 	fs.DurationVar(&s.QueueTimeout, "queue-timeout", 45*time.Second, "how long a create or resume waits for capacity before a 503")
 	fs.DurationVar(&s.PauseWhenIdle, "pause-when-idle", 0, "pause a sandbox after this long with no request, until its next one (0: never)")
+	fs.DurationVar(&s.CompressAfter, "compress-after", 5*time.Minute, "compress the save of a sandbox that has been paused this long (0: never)")
 	fs.DurationVar(&s.PausedRetention, "paused-retention", 0, "end a sandbox that has been paused this long (0: never)")
 	fs.DurationVar(&s.EndedRetention, "ended-retention", 24*time.Hour, "how long an ended sandbox's record and reason are kept")
 }
@@ -71,8 +73,8 @@ func (s *Settings) Validate() error {
 	require(s.MaxTimeout >= time.Second, "--max-timeout must be at least 1s")
 	require(s.Overcommit > 0, "--overcommit must be above 0")
 	require(s.QueueTimeout > 0, "--queue-timeout must be above 0")
-	require(s.PauseWhenIdle >= 0 && s.PausedRetention >= 0 && s.EndedRetention >= 0,
-		"--pause-when-idle, --paused-retention and --ended-retention cannot be negative")
+	require(s.PauseWhenIdle >= 0 && s.CompressAfter >= 0 && s.PausedRetention >= 0 && s.EndedRetention >= 0,
+		"--pause-when-idle, --compress-after, --paused-retention and --ended-retention cannot be negative")
 	return errors.Join(errs...)
 }
 

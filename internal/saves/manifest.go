@@ -103,7 +103,19 @@ func readManifest(dir, digest string) (manifest, error) {
 	return m, nil
 }
 
+// verifyFile falls back on the file's compressed copy, if it has one.
 func verifyFile(ctx context.Context, dir string, want file) error {
+	err := verifyOriginal(ctx, dir, want)
+	if fault.KindOf(err) != fault.Damaged {
+		return err
+	}
+	if expandErr := expand(filepath.Join(dir, want.Name), want); !errors.Is(expandErr, fs.ErrNotExist) && !errors.Is(expandErr, errIrregular) {
+		return expandErr
+	}
+	return err
+}
+
+func verifyOriginal(ctx context.Context, dir string, want file) error {
 	got, err := describe(ctx, dir, want.Name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

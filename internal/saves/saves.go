@@ -166,7 +166,7 @@ func (s *Store) Hold(id string) *Held {
 
 // Verify reads the files that wanted selects, and returns a fault.Damaged that
 // names the first one that differs from when it was sealed. An empty digest
-// trusts the manifest itself.
+// trusts the manifest itself. Those that were compressed are then there again.
 func (h *Held) Verify(ctx context.Context, digest string, wanted func(file string) bool) (Sealed, error) {
 	return verify(ctx, h.Dir, digest, wanted)
 }

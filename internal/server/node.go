@@ -184,7 +184,7 @@ func (n *node) openSandboxes(ctx context.Context) (err error) {
 	n.sandboxes, err = sandbox.Open(ctx, sandbox.Options{
 		Settings: n.settings.Sandbox, Runtimes: n.runtimes, Store: n.store.Lifecycle(n.sealer),
 		Templates: n.templates, Volumes: n.mounts, Gateway: n.gateway, Quotas: n.quotas, Audit: n.audit, Log: n.log,
-		Standing: standingMounts(n.shares), HostMemory: hostMemory, SavesDir: n.saves, CacheDir: n.cache,
+		Standing: standingMounts(n.shares), HostMemory: hostMemory, SavesDir: n.saves, CacheDir: n.cache, Private: n.private,
 	})
 	return err
 }

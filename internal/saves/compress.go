@@ -22,7 +22,7 @@ const (
 	compressedSuffix = ".zst"
 	// Smaller files gain no block, and larger ones would be slow to get back.
 	leastCompressed = 16 * size.KiB
-	mostCompressed  = 64 * size.MiB
+	mostCompressed  = largestWhole
 	window          = size.MiB
 )
 

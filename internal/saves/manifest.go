@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -18,8 +20,12 @@ import (
 	"github.com/hutchbox/hutch/internal/fault"
 )
 
-// Format is the version of a save's manifest.
-const Format = 1
+// Format is the latest version of a save's manifest. A save with no file that is
+// hashed in parts is written as version 1.
+const Format = 2
+
+// largestWhole is the size of the parts in which a larger file is hashed.
+const largestWhole = 64 << 20
 
 const manifestName = "manifest.json"
 
@@ -32,6 +38,8 @@ type file struct {
 	Name   string `json:"name"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
+	// PartSize, if set, means that SHA256 is of the SHA-256s of parts that long.
+	PartSize int64 `json:"partSize,omitempty"`
 }
 
 func (m manifest) size() (total int64) {
@@ -47,17 +55,20 @@ func seal(ctx context.Context, dir string) (Sealed, error) {
 	if err != nil {
 		return Sealed{}, err
 	}
-	m := manifest{Format: Format, Files: make([]file, len(entries))}
+	m := manifest{Format: 1, Files: make([]file, len(entries))}
 	work, ctx := errgroup.WithContext(ctx)
 	for i, entry := range entries {
 		work.Go(func() (err error) {
-			m.Files[i], err = describe(ctx, dir, entry.Name())
+			m.Files[i], err = describe(ctx, dir, entry.Name(), largestWhole)
 			return err
 		})
 		work.Go(func() error { return syncPrivately(filepath.Join(dir, entry.Name())) })
 	}
 	if err := work.Wait(); err != nil {
 		return Sealed{}, err
+	}
+	if slices.ContainsFunc(m.Files, func(f file) bool { return f.PartSize > 0 }) {
+		m.Format = 2
 	}
 	text, err := json.Marshal(m)
 	if err != nil {
@@ -116,7 +127,7 @@ func verifyFile(ctx context.Context, dir string, want file) error {
 }
 
 func verifyOriginal(ctx context.Context, dir string, want file) error {
-	got, err := describe(ctx, dir, want.Name)
+	got, err := describe(ctx, dir, want.Name, want.PartSize)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fault.New(fault.Damaged, "%s is missing", want.Name)
@@ -132,16 +143,50 @@ func verifyOriginal(ctx context.Context, dir string, want file) error {
 	return nil
 }
 
-func describe(ctx context.Context, dir, name string) (file, error) {
+// describe hashes a file: whole, or in parts of partSize bytes if it is larger.
+func describe(ctx context.Context, dir, name string, partSize int64) (file, error) {
 	f, err := openRegular(filepath.Join(dir, name))
 	if err != nil {
 		return file{}, err
 	}
 	defer f.Close()
 	defer context.AfterFunc(ctx, func() { _ = f.Close() })()
+	info, err := f.Stat()
+	if err != nil {
+		return file{}, err
+	}
+	described := file{Name: name, Size: info.Size()}
+	var sum []byte
+	if partSize > 0 && described.Size > partSize {
+		described.PartSize = partSize
+		sum, err = hashParts(f, described.Size, partSize)
+	} else {
+		sum, err = hash(f)
+	}
+	described.SHA256 = hex.EncodeToString(sum)
+	return described, err
+}
+
+func hash(r io.Reader) ([]byte, error) {
 	sum := sha256.New()
-	n, err := io.CopyBuffer(sum, struct{ io.Reader }{f}, make([]byte, 128<<10))
-	return file{Name: name, Size: n, SHA256: hex.EncodeToString(sum.Sum(nil))}, err
+	_, err := io.CopyBuffer(sum, struct{ io.Reader }{r}, make([]byte, 128<<10))
+	return sum.Sum(nil), err
+}
+
+// hashParts returns the hash of the parts' hashes, which every CPU can work on.
+func hashParts(f io.ReaderAt, size, partSize int64) ([]byte, error) {
+	sums := make([][]byte, (size+partSize-1)/partSize)
+	var work errgroup.Group
+	work.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range sums {
+		work.Go(func() (err error) {
+			sums[i], err = hash(io.NewSectionReader(f, int64(i)*partSize, partSize))
+			return err
+		})
+	}
+	err := work.Wait()
+	sum := sha256.Sum256(slices.Concat(sums...))
+	return sum[:], err
 }
 
 var errIrregular = errors.New("not a regular file")

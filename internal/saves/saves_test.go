@@ -87,7 +87,7 @@ func TestDamageIsRefusedByName(t *testing.T) {
 		{"link", "memory is no longer a regular file", swap(func(path string) error { return os.Symlink(path+".was", path) })},
 		{"fifo", "memory is no longer a regular file", swap(func(path string) error { return syscall.Mkfifo(path, 0o600) })},
 		{"manifest", "manifest.json was altered", replace(manifestName, `"size":9`, `"size":4`)},
-		{"newer", "upgrade hutch", replace(manifestName, `"format":1`, `"format":2`)},
+		{"newer", "upgrade hutch", replace(manifestName, `"format":1`, `"format":3`)},
 		{"nothing left", "manifest.json is missing", os.RemoveAll},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -163,4 +163,26 @@ func TestDraftsShareTheFreeSpace(t *testing.T) {
 	must(t, first.Close())
 	_, err = s.Begin("b", free*2/3)
 	must(t, err)
+}
+
+func TestLargeFileIsCheckedToItsLastByte(t *testing.T) {
+	s := open(t)
+	d := begin(t, s, "a")
+	const length = largestWhole + 5
+	must(t, os.Truncate(filepath.Join(d.Dir, "memory"), length))
+	sealed, err := d.Seal(t.Context())
+	must(t, err)
+	held := s.Hold("a")
+	memory, err := os.OpenFile(filepath.Join(held.Dir, "memory"), os.O_WRONLY, 0)
+	must(t, err)
+	defer memory.Close()
+	for _, at := range []int64{largestWhole - 1, length - 1} {
+		for _, value := range []byte{1, 0} {
+			_, err := memory.WriteAt([]byte{value}, at)
+			must(t, err)
+			if _, err := held.Verify(t.Context(), sealed.Digest, everything); (err == nil) != (value == 0) {
+				t.Errorf("with %d at byte %d: %v", value, at, err)
+			}
+		}
+	}
 }

@@ -7,14 +7,15 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"net/http"
-	"regexp"
 	"time"
+
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 )
 
 // replayFor is how long a reply is kept for its idempotency key.
 const replayFor = 24 * time.Hour
 
-var idempotencyKey = regexp.MustCompile(`^[a-z0-9-]{1,255}$`)
+var idempotencyKey = lazyregexp.New(`^[a-z0-9-]{1,255}$`)
 
 // RequestStore keeps an opaque record under each project's idempotency keys.
 type RequestStore interface {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ids"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 	maxKeyName        = 128
 )
 
-var projectName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
+var projectName = lazyregexp.New(`^[a-z0-9][a-z0-9_-]{0,62}$`)
 
 // Registry holds every project and key in memory, in front of a Store that
 // nothing else changes.

@@ -3,11 +3,11 @@ package build
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/hutchbox/hutch/internal/fault"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 	"github.com/hutchbox/hutch/internal/oci"
 )
 
@@ -82,9 +82,9 @@ func (s Step) String() string {
 }
 
 var (
-	namePattern = regexp.MustCompile(`^[a-z0-9_-]{1,128}$`)
-	tagPattern  = regexp.MustCompile(`^[a-z0-9_.-]{1,128}$`)
-	hashPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	namePattern = lazyregexp.New(`^[a-z0-9_-]{1,128}$`)
+	tagPattern  = lazyregexp.New(`^[a-z0-9_.-]{1,128}$`)
+	hashPattern = lazyregexp.New(`^[0-9a-f]{64}$`)
 )
 
 func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }

@@ -10,11 +10,11 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
-	"regexp"
 	"strconv"
 
 	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -101,7 +101,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-var validID = regexp.MustCompile(`^[a-z0-9]{1,63}$`)
+var validID = lazyregexp.New(`^[a-z0-9]{1,63}$`)
 
 func (h *handler) route(w http.ResponseWriter, r *http.Request, id, portText string, ownOrigin bool) {
 	port, err := strconv.ParseUint(portText, 10, 16)

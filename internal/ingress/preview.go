@@ -12,10 +12,11 @@ import (
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
-var validMask = regexp.MustCompile(`^([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(:[0-9]{1,5})?$`)
+var validMask = lazyregexp.New(`^([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(:[0-9]{1,5})?$`)
 
 // Check returns a fault.Invalid for options that previews cannot honour.
 func Check(in sandbox.Ingress) error {

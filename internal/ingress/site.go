@@ -13,6 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/net/idna"
+
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 )
 
 const (
@@ -125,7 +127,7 @@ func (s *Site) Domain() string {
 // empty when the operator gave a certificate.
 func (s *Site) CAFile() string { return s.caFile }
 
-var validName = regexp.MustCompile(`^[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$`)
+var validName = lazyregexp.New(`^[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$`)
 
 // parseName reads NAME[:PORT] as people type it, or paste it from a URL or a
 // certificate.

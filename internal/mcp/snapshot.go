@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/client"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 )
 
 // maxSnapshots bounds the disk that a model can take, which no quota counts.
@@ -21,7 +21,7 @@ const maxSnapshots = 10
 // The model's own name for each is its tag. They are garbage once it has ended.
 func SnapshotName(sandboxID string) string { return "mcp-" + sandboxID }
 
-var validTag = regexp.MustCompile(`^[a-z0-9_.-]{1,64}$`)
+var validTag = lazyregexp.New(`^[a-z0-9_.-]{1,64}$`)
 
 type snapshotInput struct {
 	Name string `json:"name,omitempty" jsonschema:"Letters, digits, '-', '_' and '.'. The default is 'latest'. Using a name again replaces that snapshot."`

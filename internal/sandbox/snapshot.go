@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ids"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 	"github.com/hutchbox/hutch/internal/saves"
 )
 
@@ -19,8 +19,8 @@ import (
 const DefaultTag = "default"
 
 var (
-	namePattern = regexp.MustCompile(`^[a-z0-9_-]{1,128}$`)
-	tagPattern  = regexp.MustCompile(`^[a-z0-9_.-]{1,128}$`)
+	namePattern = lazyregexp.New(`^[a-z0-9_-]{1,128}$`)
+	tagPattern  = lazyregexp.New(`^[a-z0-9_.-]{1,128}$`)
 )
 
 // SplitRef takes apart "name", "name:tag" or "project/name:tag", in any case.

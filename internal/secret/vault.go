@@ -2,13 +2,13 @@ package secret
 
 import (
 	"context"
-	"regexp"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ids"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 	maxMetadataSize = 8 << 10
 )
 
-var validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+var validName = lazyregexp.New(`^[a-zA-Z0-9_-]{1,128}$`)
 
 // Secret describes a stored credential. Only its latest value is kept.
 type Secret struct {

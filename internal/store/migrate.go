@@ -35,10 +35,8 @@ func (s *Store) migrate(ctx context.Context) error {
 			return fmt.Errorf("a newer hutch wrote it (it has schema change %d, which this one does not know); upgrade hutch", version)
 		}
 	}
-	if s.path != "" {
-		if _, err := s.writer.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
-			return err
-		}
+	if _, err := s.writer.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
+		return err
 	}
 	if len(applied) < len(known) {
 		if _, err := provider.Up(ctx); err != nil {
@@ -46,6 +44,25 @@ func (s *Store) migrate(ctx context.Context) error {
 		}
 	}
 	return s.startLog(ctx)
+}
+
+// createSchema fills an empty database that will never be migrated, so it keeps
+// no versions. Migrations go one way, so each file is plain SQL.
+func (s *Store) createSchema(ctx context.Context) error {
+	files, err := fs.Glob(migrations, "migrations/*.sql")
+	if err != nil {
+		return err
+	}
+	script := "BEGIN;"
+	for _, name := range files {
+		text, err := migrations.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		script += string(text) + "\n"
+	}
+	_, err = s.writer.ExecContext(ctx, script+"COMMIT;")
+	return err
 }
 
 // appliedMigrations reads goose's table itself, since goose would create it.

@@ -88,7 +88,7 @@ func OpenMemory(ctx context.Context) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{reader: db, writer: db, stop: func() {}}
-	if err := s.migrate(context.WithoutCancel(ctx)); err != nil {
+	if err := s.createSchema(context.WithoutCancel(ctx)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

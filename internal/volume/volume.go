@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ids"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/share/folder"
 	"github.com/hutchbox/hutch/internal/size"
@@ -78,8 +78,8 @@ const (
 )
 
 var (
-	validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
-	validID   = regexp.MustCompile(`^vol[a-z2-7]{20}$`)
+	validName = lazyregexp.New(`^[a-zA-Z0-9_-]{1,128}$`)
+	validID   = lazyregexp.New(`^vol[a-z2-7]{20}$`)
 	openProc  = sync.OnceValues(folder.OpenProc)
 )
 

@@ -12,6 +12,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 )
 
 const (
@@ -22,9 +24,9 @@ const (
 )
 
 var (
-	validObjectID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
-	looseObject   = regexp.MustCompile(`^[0-9a-f]{2}/([0-9a-f]{38}|[0-9a-f]{62})$`)
-	packFile      = regexp.MustCompile(`^pack/[a-z]+-[0-9a-f]{40,64}\.pack$`)
+	validObjectID = lazyregexp.New(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+	looseObject   = lazyregexp.New(`^[0-9a-f]{2}/([0-9a-f]{38}|[0-9a-f]{62})$`)
+	packFile      = lazyregexp.New(`^pack/[a-z]+-[0-9a-f]{40,64}\.pack$`)
 	unsafeInName  = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 )
 

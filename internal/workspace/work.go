@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/hutchbox/hutch/internal/datadir"
+	"github.com/hutchbox/hutch/internal/lazyregexp"
 )
 
 // Format is the version of a work's folder.
@@ -80,7 +80,7 @@ type storedRepo struct {
 	Objects Path `json:"objects"`
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+var validName = lazyregexp.New(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
 
 // CheckName refuses a name that could not be part of a path or a branch.
 func CheckName(name string) error {

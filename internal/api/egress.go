@@ -102,8 +102,25 @@ func stateEgress(report egress.Report) (c clause) {
 	return c
 }
 
+// joinHosts makes one of the neighbours that differ only in where they apply.
+func joinHosts(all []netpolicy.InjectionSummary) (joined []netpolicy.InjectionSummary) {
+	for _, in := range all {
+		last := len(joined) - 1
+		if last >= 0 && in.Env != "" && in.Env == joined[last].Env && slices.Equal(in.Secrets, joined[last].Secrets) && slices.Equal(in.Headers, joined[last].Headers) {
+			joined[last].Host += ", " + in.Host
+		} else {
+			joined = append(joined, in)
+		}
+	}
+	return joined
+}
+
+// HoldsLabel is the metadata key by which `hutch run` names a file of the host's,
+// with a login in it, that it copied into the sandbox.
+const HoldsLabel = "hutch-run-holds"
+
 func stateCredentials(box sandbox.Sandbox, report egress.Report) (c clause) {
-	for _, in := range report.Policy.Injections {
+	for _, in := range joinHosts(report.Policy.Injections) {
 		headers := cmp.Or(strings.Join(in.Headers, ", "), "its authentication header")
 		switch secrets := strings.Join(in.Secrets, ", "); {
 		case in.Env != "":
@@ -122,6 +139,9 @@ func stateCredentials(box sandbox.Sandbox, report egress.Report) (c clause) {
 	}
 	if most := report.Policy.Budget.SecretUses; most > 0 {
 		c.say("It may use each secret %s in its life.", count(most, "time"))
+	}
+	if file := box.Metadata[HoldsLabel]; file != "" {
+		c.say("The guest itself holds the agent's login, a copy of %s, and can send it to any host that it reaches.", file)
 	}
 	c.list("The guest itself holds the values of its variables", slices.Sorted(maps.Keys(box.Env)))
 	return c

@@ -3,6 +3,7 @@ package cli
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -28,6 +29,10 @@ type runPlan struct {
 	notes []string
 	// homeFiles lie in the home of the command's user, and rootFiles under "/".
 	homeFiles, rootFiles guestFiles
+	// home, if set, is that home, whatever the user's account says.
+	home string
+	// commandEnv lies over the sandbox's variables, placeholders included.
+	commandEnv map[string]string
 }
 
 func (p *runPlan) note(format string, args ...any) {
@@ -88,7 +93,7 @@ func (p *runPlan) writeFiles(ctx context.Context, box *client.Sandbox, user stri
 	if err := p.rootFiles.write(ctx, box, client.Path{Name: "/.", User: "root"}); err != nil {
 		return err
 	}
-	return p.homeFiles.write(ctx, box, client.Path{Name: "~/.", User: user})
+	return p.homeFiles.write(ctx, box, client.Path{Name: cmp.Or(p.home, "~") + "/.", User: user})
 }
 
 // guestFiles are keyed by clean relative paths.

@@ -29,7 +29,9 @@ type runner struct {
 	network        networkFlags
 	published      publisher
 	space          spaceFlags
+	agent          string
 	noToolchains   bool
+	noHutchTOML    bool
 	user, dir      string
 	terminal       terminalFlags
 	attachment     attachment
@@ -48,11 +50,16 @@ your other files or variables. It is sized from this machine, and its network is
 closed. On exit, hutch lists what it denied and what changed; nothing reaches your
 folder until "hutch apply".
 
+claude, codex, gemini and copilot also get their model's host, copies of your
+settings and skills, and the use of your key or login; see "hutch agent". A
+hutch.toml in the repository adds flags; see "hutch trust".
+
 A --secret takes its value from your variable of that name, or else from the store
 of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
 
 ` + statusHelp,
-		Example: `  hutch run -- python3 -c 'print(6*7)'
+		Example: `  hutch run -- claude
+  hutch run -- python3 -c 'print(6*7)'
   hutch run --memory 512m --timeout 30s -- python3 - < untrusted.py
   hutch run --secret 'API_KEY@api.example.com as bearer' -- curl https://api.example.com
   hutch run --egress learn -- pip download requests   # prints the --allow flags that it needs
@@ -67,6 +74,9 @@ of "hutch secret". Write VAR=NAME@HOST for the stored secret NAME.
 	flags.SortFlags = false
 	flags.StringVar(&r.template, "template", template.Host, "make the sandbox from this `TEMPLATE`, or from docker://REF, docker-archive:PATH or oci-archive:PATH")
 	_ = cmd.RegisterFlagCompletionFunc("template", completeFlag(templateNames))
+	flags.StringVar(&r.agent, "agent", "", "use the agent `PROFILE` of this name, or none (default: the one named for the command)")
+	_ = cmd.RegisterFlagCompletionFunc("agent", agentNames)
+	flags.BoolVar(&r.noHutchTOML, "no-hutch-toml", false, "ignore the repository's hutch.toml")
 	r.space.add(cmd)
 	flags.BoolVar(&r.noToolchains, "no-toolchains", false, "leave out the programs on your PATH that lie outside /usr")
 	r.machine.add(cmd)
@@ -94,6 +104,10 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
+	profile, err := findProfile(r.agent, args[0])
+	if err != nil {
+		return err
+	}
 	if p.request.TemplateID, err = prepareForRun(cmd, r.template); err != nil {
 		return err
 	}
@@ -116,6 +130,13 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 		if err := p.addToolchains(args[0], space.root()); err != nil {
 			return err
 		}
+	}
+	if profile != nil {
+		settle, err := r.addAgent(cmd.Context(), p, profile, space.root())
+		if err != nil {
+			return err
+		}
+		defer settle()
 	}
 	if err := r.openNetwork(cmd, p); err != nil {
 		return err
@@ -150,7 +171,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	a := &r.attachment
-	a.command = client.Command{Args: args, User: r.user, Dir: cmp.Or(r.dir, space.workdir), Env: r.machine.env.pairs, EndWithLeader: true}
+	a.command = client.Command{Args: args, User: r.user, Dir: cmp.Or(r.dir, space.workdir), Env: p.commandEnv, EndWithLeader: true}
 	a.terminal, a.ownsSandbox = r.terminal.wanted(), true
 	r.published.serve(cmd.Context(), sandbox)
 	stopGuard := space.tend(cmd.Context(), sandbox, r.template, p.options.Settings.Sandbox.DiskReserve)
@@ -165,7 +186,15 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 
 // plan checks the flags and settings, and starts nothing.
 func (r *runner) plan(cmd *cobra.Command, args []string) (_ *runPlan, err error) {
+	var policy repositoryPolicy
+	if !r.noHutchTOML && !r.space.none {
+		if policy, err = obeyRepository(cmd); err != nil {
+			return nil, err
+		}
+	}
 	p := &runPlan{
+		notes:      []string{policy.note},
+		commandEnv: map[string]string{},
 		request: apiv1.NewSandbox{
 			TemplateID: r.template,
 			Timeout:    new(forever).seconds(),
@@ -188,6 +217,7 @@ func (r *runner) plan(cmd *cobra.Command, args []string) (_ *runPlan, err error)
 	}
 	p.request.EnvVars = map[string]string{"LANG": "C.UTF-8"}
 	maps.Copy(p.request.EnvVars, r.machine.env.pairs)
+	maps.Copy(p.commandEnv, r.machine.env.pairs)
 
 	if p.options.Secrets, err = r.ownSecrets(); err != nil {
 		return nil, err
@@ -207,6 +237,7 @@ func (r *runner) plan(cmd *cobra.Command, args []string) (_ *runPlan, err error)
 	if err := r.settings.sizeFromHost(); err != nil {
 		return nil, err
 	}
+	r.settings.Egress.Deny = append(r.settings.Egress.Deny, policy.denied...)
 	p.options.Settings = r.settings.Settings
 	return p, nil
 }

@@ -12,7 +12,10 @@ import (
 
 // hostCommands are those that start sandboxes on this machine.
 func hostCommands() []*cobra.Command {
-	return []*cobra.Command{runCommand(), diffCommand(), applyCommand(), discardCommand(), serveCommand(), mcpCommand(), doctorCommand(), verifyCommand()}
+	return []*cobra.Command{
+		runCommand(), diffCommand(), applyCommand(), discardCommand(), agentCommand(), trustCommand(),
+		serveCommand(), mcpCommand(), doctorCommand(), verifyCommand(),
+	}
 }
 
 // serverSettings is every setting, with the flags that define them.

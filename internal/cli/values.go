@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -126,6 +127,9 @@ func (v *variables) Set(text string) error {
 	}
 	return v.pairs.Set(text + "=" + value)
 }
+
+// Names lists the variables so far.
+func (v *variables) Names() []string { return slices.Collect(maps.Keys(v.pairs)) }
 
 // choice is one of a fixed set of words.
 type choice struct {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,35 +15,39 @@ import (
 
 // setValue sets a flag from a TOML value. Relative paths start at dir.
 func setValue(flag *pflag.Flag, value any, dir string) error {
-	var items []string
+	items, err := itemsOf(value)
+	if err != nil {
+		return err
+	}
+	switch value.(type) {
+	case []any, map[string]any:
+		if !isList(flag) {
+			return errors.New("give one value, not a list")
+		}
+		return set(flag, items, dir)
+	}
+	return setText(flag, items[0], dir)
+}
+
+// itemsOf returns a list's items, a table's as KEY=VALUE, or else the one value.
+func itemsOf(value any) (items []string, err error) {
+	add := func(prefix string, item any) {
+		text, bad := scalar(item)
+		items, err = append(items, prefix+text), cmp.Or(err, bad)
+	}
 	switch value := value.(type) {
 	case []any:
 		for _, item := range value {
-			text, err := scalar(item)
-			if err != nil {
-				return err
-			}
-			items = append(items, text)
+			add("", item)
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			text, err := scalar(value[key])
-			if err != nil {
-				return err
-			}
-			items = append(items, key+"="+text)
+			add(key+"=", value[key])
 		}
 	default:
-		text, err := scalar(value)
-		if err != nil {
-			return err
-		}
-		return setText(flag, text, dir)
+		add("", value)
 	}
-	if !isList(flag) {
-		return errors.New("give one value, not a list")
-	}
-	return set(flag, items, dir)
+	return items, err
 }
 
 func scalar(value any) (string, error) {

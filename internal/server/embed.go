@@ -30,6 +30,8 @@ type EmbedOptions struct {
 	Name string
 	// Secrets, by lower-case name, come before those of the data directory.
 	Secrets map[string]string
+	// SecretSources come before Secrets, and are asked at each use.
+	SecretSources map[string]func(context.Context) (string, error)
 	// AllowHint words the way to allow a denied destination.
 	AllowHint func(entry string) string
 	// Keep, if set, is a folder that outlives the server; see Embedded.Keep.
@@ -88,7 +90,7 @@ func Embed(ctx context.Context, o EmbedOptions) (_ *Embedded, err error) {
 	e.node, err = assemble(ctx, &plan{
 		settings: &o.Settings, data: data, log: log, site: site, private: true, outside: o.Outside,
 		live: filepath.Join(e.run.Path, "live"), saves: filepath.Join(cmp.Or(o.Keep, e.run.Path), "saves"), keep: o.Keep,
-		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets}, allowHint: o.AllowHint, shares: o.Shares,
+		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets, sources: o.SecretSources}, allowHint: o.AllowHint, shares: o.Shares,
 	})
 	if err != nil {
 		return nil, err
@@ -135,12 +137,16 @@ func (e *Embedded) Close() (err error) {
 type runSecrets struct {
 	data     datadir.Dir
 	settings secret.Settings
+	sources  map[string]func(context.Context) (string, error)
 
 	mu    sync.Mutex
 	known map[string]string
 }
 
 func (s *runSecrets) Reveal(ctx context.Context, project, name string) (string, error) {
+	if source := s.sources[name]; source != nil {
+		return source(ctx)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if value, ok := s.known[name]; ok {
@@ -154,6 +160,15 @@ func (s *runSecrets) Reveal(ctx context.Context, project, name string) (string, 
 		s.known[name] = value
 	}
 	return value, err
+}
+
+// HasSecret reports whether a private server would find a stored secret.
+func HasSecret(ctx context.Context, settings Settings, name string) bool {
+	data, err := settings.OpenData()
+	if err == nil {
+		_, err = (&runSecrets{data: data, settings: settings.Secret}).stored(ctx, auth.DefaultProject, name)
+	}
+	return err == nil
 }
 
 func (s *runSecrets) stored(ctx context.Context, project, name string) (string, error) {

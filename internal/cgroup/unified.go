@@ -26,6 +26,11 @@ const (
 	keeperLeaf = "keeper"
 )
 
+// placementVariable, set to "scope", keeps machines out of a delegated service's
+// cgroup. systemd cannot start a service again while its cgroup gives controllers
+// to children, as it does for as long as a machine there outlives the server.
+const placementVariable = "HUTCH_CGROUP"
+
 // scopeWait is D-Bus's own patience. Giving up leaves a keeper without limits
 // for as long as it lives, so it must outlast a busy host.
 const scopeWait = 25 * time.Second
@@ -44,7 +49,7 @@ func delegateV2(ctx context.Context, own place, name string, keeper, uid, gid in
 		if !underSystemd() {
 			return place{}, err
 		}
-		if base, err = startScope(ctx, name, keeper); err != nil {
+		if base, err = startScope(ctx, name, keeper, beside(base)); err != nil {
 			return place{}, err
 		}
 	}
@@ -110,7 +115,7 @@ func checkOurs(base string) error {
 		return errReadOnly
 	case err != nil:
 		return fmt.Errorf("this user may not write to its cgroup %s; start hutch in a cgroup that the user owns, or as root", base)
-	case underSystemd() && !markedDelegated(base):
+	case underSystemd() && (!markedDelegated(base) || os.Getenv(placementVariable) == "scope"):
 		return errNotDelegated
 	case isRoot(base):
 		return nil
@@ -198,25 +203,37 @@ func vacate(base string) error {
 	return nil
 }
 
+// beside returns, as busctl's arguments, the properties of a scope that goes with
+// the service whose cgroup is base. It shares the service's slice, and at
+// shutdown is stopped only after the service has paused its sandboxes.
+func beside(base string) (properties [][]string) {
+	service, slice := filepath.Base(base), filepath.Base(filepath.Dir(base))
+	if os.Getenv(placementVariable) != "scope" || filepath.Ext(service) != ".service" || filepath.Ext(slice) != ".slice" {
+		return nil
+	}
+	return [][]string{{"Before", "as", "1", service}, {"Slice", "s", slice}}
+}
+
 // startScope has systemd put the keeper in a delegated scope, which lasts until
 // the keeper and its machines have all ended, and returns the scope's cgroup.
-func startScope(ctx context.Context, name string, keeper int) (string, error) {
+func startScope(ctx context.Context, name string, keeper int, extra [][]string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, scopeWait)
 	defer cancel()
 	bus, fix := "--user", sessionFix
 	if os.Geteuid() == 0 {
-		bus, fix = "--system", "install dbus, or run hutch as a service with Delegate=yes"
+		bus, fix = "--system", "install dbus, or run hutch as a service with Delegate=yes and no "+placementVariable
 	}
 	unit := name + ".scope"
-	out, err := exec.CommandContext(ctx, "busctl", bus, "call",
-		"org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
-		"StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", "5",
-		"Description", "s", "hutch sandboxes",
-		"PIDs", "au", "1", strconv.Itoa(keeper),
-		"Delegate", "b", "true",
-		"TasksMax", "t", "18446744073709551615", // none: each machine has its own
-		"CollectMode", "s", "inactive-or-failed",
-		"0").CombinedOutput()
+	properties := append([][]string{
+		{"Description", "s", "hutch sandboxes"},
+		{"PIDs", "au", "1", strconv.Itoa(keeper)},
+		{"Delegate", "b", "true"},
+		{"TasksMax", "t", "18446744073709551615"}, // none: each machine has its own
+		{"CollectMode", "s", "inactive-or-failed"},
+	}, extra...)
+	call := []string{bus, "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
+		"StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", strconv.Itoa(len(properties))}
+	out, err := exec.CommandContext(ctx, "busctl", slices.Concat(call, slices.Concat(properties...), []string{"0"})...).CombinedOutput()
 	if err != nil {
 		reason, _, _ := strings.Cut(strings.TrimSpace(string(out)+"\n"+err.Error()), "\n")
 		return "", fmt.Errorf("systemd gave hutch no scope (%s); %s", reason, fix)

@@ -433,6 +433,24 @@ paths:
       x-role: use
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RollbackOptions"}}}}
       responses: {"200": *sandbox, default: *error}
+  /hutch/v1/sandboxes/{sandboxID}/ssh:
+    parameters: *sandboxID
+    get:
+      operationId: openSSH
+      summary: Upgrade to a WebSocket whose binary messages carry an SSH connection to the sandbox
+      x-role: use
+      parameters: [{name: workdir, in: query, description: Where sessions start, schema: {type: string}}]
+      responses:
+        "101": {description: "SSH follows, and asks for no further authentication. If the server ends it, the close frame says why."}
+        default: *error
+  /hutch/v1/ssh-host-key:
+    get:
+      operationId: getSSHHostKey
+      summary: The host key that every SSH connection to this server presents
+      x-role: read
+      responses:
+        "200": {description: The key, content: {application/json: {schema: {$ref: "#/components/schemas/SSHHostKey"}}}}
+        default: *error
   /hutch/v1/sandboxes/{sandboxID}/learned:
     parameters: *sandboxID
     get:
@@ -613,6 +631,22 @@ paths:
 
   # Beyond E2B: the server
 
+  /hutch/v1/openapi.yaml:
+    get:
+      operationId: getOpenAPI
+      summary: This document
+      security: []
+      responses:
+        "200": {description: OpenAPI 3.0, content: {application/yaml: {schema: {type: string, format: binary}}}}
+        default: *error
+  /hutch/v1/metrics:
+    get:
+      operationId: getServerMetrics
+      summary: The server's metrics, for Prometheus
+      x-role: operator
+      responses:
+        "200": {description: Prometheus's text format, content: {text/plain: {schema: {type: string}}}}
+        default: *error
   /hutch/v1/drain:
     post:
       operationId: drain
@@ -1186,6 +1220,10 @@ components:
       required: [sandboxes, cpus, memoryBytes]
       properties: {sandboxes: {type: integer}, cpus: {type: integer, x-go-name: CPUs}, memoryBytes: *int64}
 
+    SSHHostKey:
+      type: object
+      required: [publicKey]
+      properties: {publicKey: {type: string, description: "Its type and base64, as in known_hosts"}}
     DrainResult:
       type: object
       required: [paused]

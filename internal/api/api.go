@@ -25,11 +25,12 @@ import (
 	"github.com/hutchbox/hutch/internal/quota"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/secret"
+	"github.com/hutchbox/hutch/internal/sshserver"
 	"github.com/hutchbox/hutch/internal/template"
 	"github.com/hutchbox/hutch/internal/volume"
 )
 
-// Options are what the API works with. All but the last three are required.
+// Options are what the API works with. All but the last group are required.
 type Options struct {
 	Sandboxes *sandbox.Manager
 	Templates *template.Catalog
@@ -39,6 +40,7 @@ type Options struct {
 	Secrets   *secret.Vault
 	Quotas    *quota.Meter
 	Audit     *audit.Log
+	SSH       *sshserver.Server
 	Host      Host
 	// Lifecycle is what Sandboxes runs under, for stating a sandbox's contract.
 	Lifecycle sandbox.Settings
@@ -53,6 +55,8 @@ type Options struct {
 
 	// Volumes also serves their contents, which have tokens of their own.
 	Volumes *volume.Service
+	// Metrics serves the server's own.
+	Metrics http.Handler
 	// Ready returns why sandboxes cannot be created yet, or nil.
 	Ready func() error
 	// Stopping is closed to end the replies that would stream for ever.
@@ -107,6 +111,7 @@ func (s *server) serve(rt route) http.HandlerFunc {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		var answer reply
 		err := s.admit(c, rt)
+		c.describe()
 		if err == nil {
 			answer, err = rt.handle(c)
 		}
@@ -182,5 +187,5 @@ func wrongMethod(allowed []string) handler {
 }
 
 func noRoute(c *call) (reply, error) {
-	return reply{}, fault.New(fault.NotFound, "this hutch server does not support %.16s %.200s; its routes are in api/openapi.yaml", c.r.Method, c.r.URL.EscapedPath())
+	return reply{}, fault.New(fault.NotFound, "this hutch server does not support %.16s %.200s; its routes are in /hutch/v1/openapi.yaml", c.r.Method, c.r.URL.EscapedPath())
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"github.com/hutchbox/hutch/internal/apiv1"
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ids"
+	"github.com/hutchbox/hutch/internal/requestlog"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -58,7 +60,7 @@ func (s *server) refusalFor(c *call, err error) refusal {
 	if c.ctx.Err() != nil {
 		return refusal{status: http.StatusServiceUnavailable, message: "the request was cancelled before it finished"}
 	}
-	id := ids.Token(6)
+	id := cmp.Or(requestlog.From(c.ctx).ID, ids.Token(6))
 	s.Log.Error("request failed", "route", c.r.Pattern, "key", c.key.ID, "id", id, "error", err)
 	return refusal{status: http.StatusInternalServerError, message: "hutch failed to do this; the server's log has the cause under the id " + id}
 }

@@ -62,6 +62,8 @@ func (s *server) routes() []route {
 		{"GET", "/hutch/v1/sandboxes", read, s.listSandboxes("running", "paused", "ended")},
 		{"GET", "/hutch/v1/sandboxes/{sandboxID}", read, s.inspect},
 		{"GET", "/hutch/v1/sandboxes/{sandboxID}/learned", read, s.learned},
+		{"GET", "/hutch/v1/sandboxes/{sandboxID}/ssh", use, s.ssh},
+		{"GET", "/hutch/v1/ssh-host-key", read, s.sshHostKey},
 		{"GET", "/hutch/v1/approvals", read, s.listApprovals},
 		{"POST", "/hutch/v1/approvals/{approvalID}", admin, s.decideApproval},
 
@@ -113,6 +115,8 @@ func (s *server) routes() []route {
 		{"GET", "/hutch/v1/projects/{project}/quota", read, s.getQuota},
 		{"PUT", "/hutch/v1/projects/{project}/quota", operator, s.setQuota},
 
+		{"GET", "/hutch/v1/openapi.yaml", anyone, s.openAPI},
+		{"GET", "/hutch/v1/metrics", operator, s.prometheus},
 		{"POST", "/hutch/v1/drain", operator, s.drain},
 		{"GET", "/hutch/v1/disk", operator, s.diskUse},
 		{"POST", "/hutch/v1/collect", operator, s.collect},

@@ -11,7 +11,10 @@ import (
 	"net/url"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/oapi-codegen/runtime"
+	openapi_types "github.com/oapi-codegen/runtime/types"
 )
 
 // RequestEditorFn is the function signature for the RequestEditor callback function
@@ -156,6 +159,16 @@ type ClientInterface interface {
 	// Corresponds with DELETE /hutch/v1/keys/{keyID} (the `RevokeKey` operationId).
 	RevokeKey(ctx context.Context, keyID string, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetServerMetrics The server's metrics, for Prometheus
+	//
+	// Corresponds with GET /hutch/v1/metrics (the `GetServerMetrics` operationId).
+	GetServerMetrics(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetOpenAPI This document
+	//
+	// Corresponds with GET /hutch/v1/openapi.yaml (the `GetOpenAPI` operationId).
+	GetOpenAPI(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListProjects List every project for an operator, and the key's own for others
 	//
 	// Corresponds with GET /hutch/v1/projects (the `ListProjects` operationId).
@@ -238,6 +251,11 @@ type ClientInterface interface {
 	// Corresponds with POST /hutch/v1/sandboxes/{sandboxID}/rollback (the `RollbackSandbox` operationId).
 	RollbackSandbox(ctx context.Context, sandboxID SandboxIDParam, body RollbackSandboxJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// OpenSSH Upgrade to a WebSocket whose binary messages carry an SSH connection to the sandbox
+	//
+	// Corresponds with GET /hutch/v1/sandboxes/{sandboxID}/ssh (the `OpenSSH` operationId).
+	OpenSSH(ctx context.Context, sandboxID SandboxIDParam, params *OpenSSHParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// SignOut End the calling session
 	//
 	// Corresponds with DELETE /hutch/v1/session (the `SignOut` operationId).
@@ -261,6 +279,11 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /hutch/v1/sign-in-codes (the `CreateSignInCode` operationId).
 	CreateSignInCode(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetSSHHostKey The host key that every SSH connection to this server presents
+	//
+	// Corresponds with GET /hutch/v1/ssh-host-key (the `GetSSHHostKey` operationId).
+	GetSSHHostKey(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListTemplates List the templates that the project may use
 	//
@@ -872,6 +895,36 @@ func (c *Client) RevokeKey(ctx context.Context, keyID string, reqEditors ...Requ
 	return c.Client.Do(req)
 }
 
+// GetServerMetrics The server's metrics, for Prometheus
+//
+// Corresponds with GET /hutch/v1/metrics (the `GetServerMetrics` operationId).
+func (c *Client) GetServerMetrics(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetServerMetricsRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetOpenAPI This document
+//
+// Corresponds with GET /hutch/v1/openapi.yaml (the `GetOpenAPI` operationId).
+func (c *Client) GetOpenAPI(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetOpenAPIRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ListProjects List every project for an operator, and the key's own for others
 //
 // Corresponds with GET /hutch/v1/projects (the `ListProjects` operationId).
@@ -1094,6 +1147,21 @@ func (c *Client) RollbackSandbox(ctx context.Context, sandboxID SandboxIDParam, 
 	return c.Client.Do(req)
 }
 
+// OpenSSH Upgrade to a WebSocket whose binary messages carry an SSH connection to the sandbox
+//
+// Corresponds with GET /hutch/v1/sandboxes/{sandboxID}/ssh (the `OpenSSH` operationId).
+func (c *Client) OpenSSH(ctx context.Context, sandboxID SandboxIDParam, params *OpenSSHParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewOpenSSHRequest(c.Server, sandboxID, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // SignOut End the calling session
 //
 // Corresponds with DELETE /hutch/v1/session (the `SignOut` operationId).
@@ -1148,6 +1216,21 @@ func (c *Client) SignIn(ctx context.Context, body SignInJSONRequestBody, reqEdit
 // Corresponds with POST /hutch/v1/sign-in-codes (the `CreateSignInCode` operationId).
 func (c *Client) CreateSignInCode(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewCreateSignInCodeRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetSSHHostKey The host key that every SSH connection to this server presents
+//
+// Corresponds with GET /hutch/v1/ssh-host-key (the `GetSSHHostKey` operationId).
+func (c *Client) GetSSHHostKey(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetSSHHostKeyRequest(c.Server)
 	if err != nil {
 		return nil, err
 	}
@@ -2760,6 +2843,60 @@ func NewRevokeKeyRequest(server string, keyID string) (*http.Request, error) {
 	return req, nil
 }
 
+// NewGetServerMetricsRequest constructs an http.Request for the GetServerMetrics method
+func NewGetServerMetricsRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/hutch/v1/metrics"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetOpenAPIRequest constructs an http.Request for the GetOpenAPI method
+func NewGetOpenAPIRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/hutch/v1/openapi.yaml"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewListProjectsRequest constructs an http.Request for the ListProjects method
 func NewListProjectsRequest(server string) (*http.Request, error) {
 	var err error
@@ -3256,6 +3393,63 @@ func NewRollbackSandboxRequestWithBody(server string, sandboxID SandboxIDParam, 
 	return req, nil
 }
 
+// NewOpenSSHRequest constructs an http.Request for the OpenSSH method
+func NewOpenSSHRequest(server string, sandboxID SandboxIDParam, params *OpenSSHParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "sandboxID", sandboxID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/hutch/v1/sandboxes/" + pathParam0 + "/ssh"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "workdir", params.Workdir, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewSignOutRequest constructs an http.Request for the SignOut method
 func NewSignOutRequest(server string) (*http.Request, error) {
 	var err error
@@ -3343,6 +3537,33 @@ func NewCreateSignInCodeRequest(server string) (*http.Request, error) {
 	}
 
 	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetSSHHostKeyRequest constructs an http.Request for the GetSSHHostKey method
+func NewGetSSHHostKeyRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/hutch/v1/ssh-host-key"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -5822,6 +6043,20 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with DELETE /hutch/v1/keys/{keyID} (the `RevokeKey` operationId).
 	RevokeKeyWithResponse(ctx context.Context, keyID string, reqEditors ...RequestEditorFn) (*RevokeKeyResponse, error)
 
+	// GetServerMetricsWithResponse The server's metrics, for Prometheus
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /hutch/v1/metrics (the `GetServerMetrics` operationId).
+	GetServerMetricsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetServerMetricsResponse, error)
+
+	// GetOpenAPIWithResponse This document
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /hutch/v1/openapi.yaml (the `GetOpenAPI` operationId).
+	GetOpenAPIWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetOpenAPIResponse, error)
+
 	// ListProjectsWithResponse List every project for an operator, and the key's own for others
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -5920,6 +6155,13 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /hutch/v1/sandboxes/{sandboxID}/rollback (the `RollbackSandbox` operationId).
 	RollbackSandboxWithResponse(ctx context.Context, sandboxID SandboxIDParam, body RollbackSandboxJSONRequestBody, reqEditors ...RequestEditorFn) (*RollbackSandboxResponse, error)
 
+	// OpenSSHWithResponse Upgrade to a WebSocket whose binary messages carry an SSH connection to the sandbox
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /hutch/v1/sandboxes/{sandboxID}/ssh (the `OpenSSH` operationId).
+	OpenSSHWithResponse(ctx context.Context, sandboxID SandboxIDParam, params *OpenSSHParams, reqEditors ...RequestEditorFn) (*OpenSSHResponse, error)
+
 	// SignOutWithResponse End the calling session
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -5947,6 +6189,13 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /hutch/v1/sign-in-codes (the `CreateSignInCode` operationId).
 	CreateSignInCodeWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*CreateSignInCodeResponse, error)
+
+	// GetSSHHostKeyWithResponse The host key that every SSH connection to this server presents
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /hutch/v1/ssh-host-key (the `GetSSHHostKey` operationId).
+	GetSSHHostKeyWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetSSHHostKeyResponse, error)
 
 	// ListTemplatesWithResponse List the templates that the project may use
 	//
@@ -6870,6 +7119,95 @@ func (r RevokeKeyResponse) ContentType() string {
 	return ""
 }
 
+type GetServerMetricsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetServerMetricsResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetServerMetricsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetServerMetricsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetServerMetricsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetServerMetricsResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type GetOpenAPIResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// YAML200 the response for an HTTP 200 `application/yaml` response
+	YAML200 *openapi_types.File
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetYAML200 returns the response for an HTTP 200 `application/yaml` response
+func (r GetOpenAPIResponse) GetYAML200() *openapi_types.File {
+	return r.YAML200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetOpenAPIResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetOpenAPIResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetOpenAPIResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetOpenAPIResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetOpenAPIResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type ListProjectsResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -7384,6 +7722,47 @@ func (r RollbackSandboxResponse) ContentType() string {
 	return ""
 }
 
+type OpenSSHResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r OpenSSHResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r OpenSSHResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r OpenSSHResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r OpenSSHResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r OpenSSHResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type SignOutResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -7515,6 +7894,54 @@ func (r CreateSignInCodeResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r CreateSignInCodeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type GetSSHHostKeyResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *SSHHostKey
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetSSHHostKeyResponse) GetJSON200() *SSHHostKey {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetSSHHostKeyResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetSSHHostKeyResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetSSHHostKeyResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetSSHHostKeyResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetSSHHostKeyResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -9794,6 +10221,32 @@ func (c *ClientWithResponses) RevokeKeyWithResponse(ctx context.Context, keyID s
 	return ParseRevokeKeyResponse(rsp)
 }
 
+// GetServerMetricsWithResponse The server's metrics, for Prometheus
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /hutch/v1/metrics (the `GetServerMetrics` operationId).
+func (c *ClientWithResponses) GetServerMetricsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetServerMetricsResponse, error) {
+	rsp, err := c.GetServerMetrics(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetServerMetricsResponse(rsp)
+}
+
+// GetOpenAPIWithResponse This document
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /hutch/v1/openapi.yaml (the `GetOpenAPI` operationId).
+func (c *ClientWithResponses) GetOpenAPIWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetOpenAPIResponse, error) {
+	rsp, err := c.GetOpenAPI(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetOpenAPIResponse(rsp)
+}
+
 // ListProjectsWithResponse List every project for an operator, and the key's own for others
 //
 // Returns a wrapper object for the known response body format(s).
@@ -9976,6 +10429,19 @@ func (c *ClientWithResponses) RollbackSandboxWithResponse(ctx context.Context, s
 	return ParseRollbackSandboxResponse(rsp)
 }
 
+// OpenSSHWithResponse Upgrade to a WebSocket whose binary messages carry an SSH connection to the sandbox
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /hutch/v1/sandboxes/{sandboxID}/ssh (the `OpenSSH` operationId).
+func (c *ClientWithResponses) OpenSSHWithResponse(ctx context.Context, sandboxID SandboxIDParam, params *OpenSSHParams, reqEditors ...RequestEditorFn) (*OpenSSHResponse, error) {
+	rsp, err := c.OpenSSH(ctx, sandboxID, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseOpenSSHResponse(rsp)
+}
+
 // SignOutWithResponse End the calling session
 //
 // Returns a wrapper object for the known response body format(s).
@@ -10026,6 +10492,19 @@ func (c *ClientWithResponses) CreateSignInCodeWithResponse(ctx context.Context, 
 		return nil, err
 	}
 	return ParseCreateSignInCodeResponse(rsp)
+}
+
+// GetSSHHostKeyWithResponse The host key that every SSH connection to this server presents
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /hutch/v1/ssh-host-key (the `GetSSHHostKey` operationId).
+func (c *ClientWithResponses) GetSSHHostKeyWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetSSHHostKeyResponse, error) {
+	rsp, err := c.GetSSHHostKey(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetSSHHostKeyResponse(rsp)
 }
 
 // ListTemplatesWithResponse List the templates that the project may use
@@ -11210,6 +11689,65 @@ func ParseRevokeKeyResponse(rsp *http.Response) (*RevokeKeyResponse, error) {
 	return response, nil
 }
 
+// ParseGetServerMetricsResponse parses an HTTP response from a GetServerMetricsWithResponse call
+func ParseGetServerMetricsResponse(rsp *http.Response) (*GetServerMetricsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetServerMetricsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseGetOpenAPIResponse parses an HTTP response from a GetOpenAPIWithResponse call
+func ParseGetOpenAPIResponse(rsp *http.Response) (*GetOpenAPIResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetOpenAPIResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "yaml") && rsp.StatusCode == 200:
+		var dest openapi_types.File
+		if err := yaml.Unmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.YAML200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseListProjectsResponse parses an HTTP response from a ListProjectsWithResponse call
 func ParseListProjectsResponse(rsp *http.Response) (*ListProjectsResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -11565,6 +12103,35 @@ func ParseRollbackSandboxResponse(rsp *http.Response) (*RollbackSandboxResponse,
 	return response, nil
 }
 
+// ParseOpenSSHResponse parses an HTTP response from a OpenSSHWithResponse call
+func ParseOpenSSHResponse(rsp *http.Response) (*OpenSSHResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &OpenSSHResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 101:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseSignOutResponse parses an HTTP response from a SignOutWithResponse call
 func ParseSignOutResponse(rsp *http.Response) (*SignOutResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -11647,6 +12214,39 @@ func ParseCreateSignInCodeResponse(rsp *http.Response) (*CreateSignInCodeRespons
 			return nil, err
 		}
 		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseGetSSHHostKeyResponse parses an HTTP response from a GetSSHHostKeyWithResponse call
+func ParseGetSSHHostKeyResponse(rsp *http.Response) (*GetSSHHostKeyResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetSSHHostKeyResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest SSHHostKey
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
 		var dest Failure

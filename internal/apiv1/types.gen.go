@@ -642,6 +642,12 @@ type Runtime struct {
 	Saved int `json:"saved"`
 }
 
+// SSHHostKey defines model for SSHHostKey.
+type SSHHostKey struct {
+	// PublicKey Its type and base64, as in known_hosts
+	PublicKey string `json:"publicKey"`
+}
+
 // Sandbox defines model for Sandbox.
 type Sandbox struct {
 	Alias string `json:"alias,omitempty,omitzero"`
@@ -928,6 +934,12 @@ type ListAllSandboxesParams struct {
 
 	// NextToken The X-Next-Token of the page before
 	NextToken *NextTokenParam `form:"nextToken,omitempty" json:"nextToken,omitempty"`
+}
+
+// OpenSSHParams defines parameters for OpenSSH.
+type OpenSSHParams struct {
+	// Workdir Where sessions start
+	Workdir string `form:"workdir,omitempty" json:"workdir,omitempty,omitzero"`
 }
 
 // GetUsageParams defines parameters for GetUsage.

@@ -63,7 +63,7 @@ those, they use the server and the runs of the local data directory.`
 	}
 	add(groupHost, "Getting started:", append(hostCommands(), envCommand(), versionCommand(), dashboardCommand())...)
 	add(groupSandboxes, "Sandboxes:", createCommand(), listCommand(), execCommand(), shellCommand(),
-		copyCommand(), logsCommand(), timeoutCommand(), killCommand())
+		copyCommand(), sshConfigCommand(), sshProxyCommand(), logsCommand(), timeoutCommand(), killCommand())
 	add(groupSaved, "Saved state:", pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(),
 		rollbackCommand(), volumeCommand(), templateCommand())
 	add(groupBoundary, "The boundary:", inspectCommand(), auditCommand(), approveCommand(), denyCommand(), secretCommand())

@@ -50,7 +50,10 @@ func find(cmd *cobra.Command, id string) (found, error) {
 	if err != nil {
 		return found{}, err
 	}
-	ctx := cmd.Context()
+	return findAmong(cmd.Context(), all, id)
+}
+
+func findAmong(ctx context.Context, all []host, id string) (found, error) {
 	if f, ok, err := findRun(ctx, all, id); ok {
 		return f, err
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/hutchbox/hutch/internal/guest/process"
 	"github.com/hutchbox/hutch/internal/guestapi"
 )
 
@@ -33,7 +34,8 @@ func (g *Guest) answer(conn net.Conn) {
 		if guestapi.ReadMessage(conn, guestapi.MaxRequest, &request) != nil {
 			return
 		}
-		var local *net.TCPConn
+		var local net.Conn
+		var session *process.Session
 		var err error
 		switch {
 		case request.Op == guestapi.OpPing:
@@ -44,6 +46,10 @@ func (g *Guest) answer(conn net.Conn) {
 			err = g.claim(*request.Claim)
 		case request.Op == guestapi.OpDial:
 			local, err = dialLoopback(request.Port)
+		case request.Op == guestapi.OpConnect && request.Address != nil:
+			local, err = connectTo(*request.Address)
+		case request.Op == guestapi.OpSession && request.Session != nil:
+			session, err = g.startSession(*request.Session)
 		case request.Op == guestapi.OpForward:
 			err = forward(request.Addr)
 		default:
@@ -58,6 +64,10 @@ func (g *Guest) answer(conn net.Conn) {
 		err = guestapi.WriteMessage(conn, reply)
 		if local != nil {
 			join(conn, local)
+			return
+		}
+		if session != nil {
+			session.Serve(conn)
 			return
 		}
 		if err != nil {
@@ -87,7 +97,7 @@ func (g *Guest) claim(claim guestapi.Claim) error {
 	})
 }
 
-func dialLoopback(port uint16) (*net.TCPConn, error) {
+func dialLoopback(port uint16) (net.Conn, error) {
 	if port != guestapi.ControlPort && port != guestapi.DaemonPort {
 		dialer := net.Dialer{Timeout: 10 * time.Second, KeepAlive: -1}
 		for _, addr := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
@@ -97,7 +107,7 @@ func dialLoopback(port uint16) (*net.TCPConn, error) {
 			}
 			// Dialling a closed port can, by chance, connect a socket to itself.
 			if conn.LocalAddr().String() != conn.RemoteAddr().String() {
-				return conn.(*net.TCPConn), nil
+				return conn, nil
 			}
 			_ = conn.Close()
 		}
@@ -106,7 +116,7 @@ func dialLoopback(port uint16) (*net.TCPConn, error) {
 }
 
 // join copies both ways, passing half-closes on, until both ends are done or one fails.
-func join(host net.Conn, local *net.TCPConn) {
+func join(host, local net.Conn) {
 	defer local.Close()
 	pass := func(to, from net.Conn) {
 		err := pump(to, from)

@@ -27,6 +27,10 @@ const (
 	OpClaim   Op = "claim"
 	// OpDial joins the connection, after the reply, to a port on the guest's loopback.
 	OpDial Op = "dial"
+	// OpConnect joins it to any address that a program in the guest could reach.
+	OpConnect Op = "connect"
+	// OpSession starts a command, and ties it to the connection.
+	OpSession Op = "session"
 	// OpForward listens at Addr, on the guest's loopback, and joins each
 	// connection to the same port of GatewayAddr.
 	OpForward Op = "forward"
@@ -38,6 +42,8 @@ type Request struct {
 	Prepare *Prepare       `json:"prepare,omitempty"`
 	Claim   *Claim         `json:"claim,omitempty"`
 	Port    uint16         `json:"port,omitempty"`
+	Address *Address       `json:"address,omitempty"`
+	Session *Session       `json:"session,omitempty"`
 	Addr    netip.AddrPort `json:"addr,omitzero"`
 }
 

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/hutchbox/hutch/internal/requestlog"
 )
 
 const (
@@ -122,7 +124,7 @@ func (h *handler) forward(x *exchange, guest http.RoundTripper, limit int64) {
 	x.status = reply.StatusCode
 	x.w.WriteHeader(x.status)
 	if err := x.copyReply(reply, limit, buffers); err != nil {
-		h.Log.Debug("reply cut", "sandbox", x.id, "port", x.port, "error", err)
+		h.Log.Debug("reply cut", "id", requestlog.From(x.caller.Context()).ID, "sandbox", x.id, "port", x.port, "error", err)
 		panic(http.ErrAbortHandler)
 	}
 	if reason := reply.Trailer.Get(errorTrailer); reason != "" {

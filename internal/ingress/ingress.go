@@ -15,6 +15,7 @@ import (
 	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/lazyregexp"
+	"github.com/hutchbox/hutch/internal/requestlog"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -75,6 +76,23 @@ type target struct {
 	ownOrigin bool
 }
 
+// describe names r for the log and the metrics, by one of a fixed set of routes.
+func (t target) describe(r *http.Request) {
+	entry := requestlog.From(r.Context())
+	entry.Sandbox = t.id
+	switch t.port {
+	case guestapi.DaemonPort:
+		entry.Route = "daemon"
+		if _, known := daemonRoutes[r.URL.Path]; known {
+			entry.Route += " " + r.URL.Path
+		}
+	case guestapi.InterpreterPort:
+		entry.Route = "interpreter"
+	default:
+		entry.Route = "preview"
+	}
+}
+
 // ServeHTTP dispatches by host name first, so that no header or path can steer
 // a request away from the sandbox that its URL names.
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -106,6 +124,7 @@ var validID = lazyregexp.New(`^[a-z0-9]{1,63}$`)
 func (h *handler) route(w http.ResponseWriter, r *http.Request, id, portText string, ownOrigin bool) {
 	port, err := strconv.ParseUint(portText, 10, 16)
 	t := target{id: id, port: uint16(port), ownOrigin: ownOrigin}
+	t.describe(r)
 	switch {
 	case id == "" || portText == "":
 		refuse(w, r, http.StatusBadRequest, "Send both "+headerSandboxID+" and "+headerSandboxPort+", or neither")

@@ -45,7 +45,7 @@ func (h *handler) recordCommand(x *exchange, request *processpb.StartRequest) {
 	secrets := []string{x.sandbox.AccessToken, x.sandbox.TrafficToken}
 	secrets = slices.AppendSeq(slices.AppendSeq(secrets, maps.Values(x.sandbox.Env)), maps.Values(process.GetEnvs()))
 	fields := map[string]string{
-		"command": maskSecrets(commandText(process), secrets),
+		"command": audit.MaskSecrets(commandText(process), secrets),
 		"user":    user,
 		"cwd":     process.GetCwd(),
 		"env":     strings.Join(slices.Sorted(maps.Keys(process.GetEnvs())), ","),

@@ -110,7 +110,9 @@ func (h *handler) routeSigned(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		refuse(w, r, http.StatusUnauthorized, err.Error())
 	default:
-		h.serveDaemon(w, r, target{id: id, port: guestapi.DaemonPort})
+		t := target{id: id, port: guestapi.DaemonPort}
+		t.describe(r)
+		h.serveDaemon(w, r, t)
 	}
 }
 

@@ -36,7 +36,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.StringVar(&s.TLSCert, "tls-cert", "", "PEM certificate `FILE` that covers *.<domain> (default: issued by a local CA that hutch makes)")
 	fs.StringVar(&s.TLSKey, "tls-key", "", "PEM private key `FILE` for --tls-cert")
 	fs.StringSliceVar(&s.AllowHosts, "allow-host", nil, "a further host `NAME` that the API answers to")
-	fs.IntVar(&s.MaxRequests, "max-sandbox-requests", defaultMaxRequests, "open requests per sandbox, counted separately for its SDK calls and its previews")
+	fs.IntVar(&s.MaxRequests, "max-sandbox-requests", defaultMaxRequests, "open requests per sandbox, counted separately for its SDK calls, its previews and its SSH channels")
 }
 
 // Place is where the server runs.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/guestapi"
+	"github.com/hutchbox/hutch/internal/requestlog"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -133,7 +134,7 @@ func (h *handler) cannotEnter(t target, r *http.Request, err error) problem {
 	case ok && statusOfFault[f.Kind] != 0:
 		return problem{SandboxID: t.id, Code: statusOfFault[f.Kind], Message: f.Error(), retryAfter: f.RetryAfter}
 	case r.Context().Err() == nil:
-		h.Log.Error("cannot enter sandbox", "sandbox", t.id, "error", err)
+		h.Log.Error("cannot enter sandbox", "id", requestlog.From(r.Context()).ID, "sandbox", t.id, "error", err)
 	}
 	return problem{SandboxID: t.id, Code: http.StatusInternalServerError, Message: "The sandbox could not be woken; the server's log says why"}
 }
@@ -152,7 +153,7 @@ func (h *handler) fail(x *exchange, err error) {
 		return
 	default:
 	}
-	h.Log.Debug("no reply from sandbox", "sandbox", x.id, "port", x.port, "error", err)
+	h.Log.Debug("no reply from sandbox", "id", requestlog.From(x.caller.Context()).ID, "sandbox", x.id, "port", x.port, "error", err)
 	switch {
 	case x.body.broken.Load():
 		refuse(x.w, x.caller, http.StatusBadRequest, "The request's body was cut short or malformed")

@@ -21,9 +21,11 @@ import (
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ingress"
 	"github.com/hutchbox/hutch/internal/mcp"
+	"github.com/hutchbox/hutch/internal/metrics"
 	"github.com/hutchbox/hutch/internal/quota"
 	"github.com/hutchbox/hutch/internal/sandbox"
 	"github.com/hutchbox/hutch/internal/secret"
+	"github.com/hutchbox/hutch/internal/sshserver"
 	"github.com/hutchbox/hutch/internal/store"
 	"github.com/hutchbox/hutch/internal/template"
 	"github.com/hutchbox/hutch/internal/volume"
@@ -72,6 +74,7 @@ type node struct {
 	runtimes  []sandbox.Runtime
 	sandboxes *sandbox.Manager
 	mcp       *mcp.Handler
+	metrics   *metrics.Metrics // nil if private
 	http      *http.Server
 
 	// recalled is the snapshot that was found in keep.
@@ -91,21 +94,23 @@ type node struct {
 func assemble(ctx context.Context, p *plan) (*node, error) {
 	n := &node{plan: p, failed: make(chan error, 1)}
 	n.stopping, n.stop = context.WithCancel(context.WithoutCancel(ctx))
-	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openGateway, n.openVolumes, n.recallKept, n.openSandboxes, n.openBuilds} {
+	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openMetrics, n.openGateway, n.openVolumes, n.recallKept, n.openSandboxes, n.openBuilds} {
 		if err := step(ctx); err != nil {
 			n.stop()
 			return nil, errors.Join(err, n.closeParts())
 		}
 	}
-	n.http = ingress.NewServer(ingress.New(ingress.Options{
+	n.http = ingress.NewServer(n.observed(ingress.New(ingress.Options{
 		Sandboxes: n.sandboxes, Audit: n.audit, Site: p.site, Log: p.log,
 		Next: n.withMCP(web.New(api.New(api.Options{
 			Sandboxes: n.sandboxes, Templates: n.templates, Gateway: n.gateway, Keys: n.keys, Secrets: n.vault,
 			Quotas: n.quotas, Audit: n.audit, Volumes: n.volumes, Host: n, Requests: n.store, Sealer: n.sealer,
-			Builds: n.builds, PublicURL: p.settings.PublicURL,
+			SSH:     sshserver.New(sshserver.Options{Sandboxes: n.sandboxes, Audit: n.audit, Keys: n.data.Keys(), MaxOpen: p.settings.Ingress.MaxRequests}),
+			Metrics: n.metricsHandler(),
+			Builds:  n.builds, PublicURL: p.settings.PublicURL,
 			Lifecycle: p.settings.Sandbox, Domain: p.site.Domain(), Log: p.log, Ready: n.ready, Stopping: n.stopping.Done(),
 		}))),
-	}), p.log)
+	})), p.log)
 	return n, nil
 }
 
@@ -142,7 +147,7 @@ func (n *node) openRecords(ctx context.Context) (err error) {
 }
 
 func (n *node) openGateway(context.Context) (err error) {
-	config := egress.Config{Settings: n.settings.Egress, Keys: n.data.Keys(), Audit: n.audit, Secrets: n.vault, Store: n.store, AllowHint: n.allowHint}
+	config := egress.Config{Settings: n.settings.Egress, Keys: n.data.Keys(), Audit: n.recorder(), Secrets: n.vault, Store: n.store, AllowHint: n.allowHint}
 	config.Resolver, config.Dial, config.Roots = n.outside.Resolver, n.outside.Dial, n.outside.Roots
 	if n.secrets != nil {
 		config.Secrets = n.secrets
@@ -183,7 +188,7 @@ func (n *node) openSandboxes(ctx context.Context) (err error) {
 	}
 	n.sandboxes, err = sandbox.Open(ctx, sandbox.Options{
 		Settings: n.settings.Sandbox, Runtimes: n.runtimes, Store: n.store.Lifecycle(n.sealer),
-		Templates: n.templates, Volumes: n.mounts, Gateway: n.gateway, Quotas: n.quotas, Audit: n.audit, Log: n.log,
+		Templates: n.templates, Volumes: n.mounts, Gateway: n.gateway, Quotas: n.quotas, Audit: n.recorder(), Log: n.log,
 		Standing: standingMounts(n.shares), HostMemory: hostMemory, SavesDir: n.saves, CacheDir: n.cache, Private: n.private,
 	})
 	return err

@@ -31,6 +31,8 @@ func Serve(ctx context.Context, settings Settings, log *slog.Logger) (err error)
 	if err != nil || os.Getenv(trialRun) != "" {
 		return err
 	}
+	// What has no logger of its own, a library's too, keeps to the log's format.
+	slog.SetDefault(log)
 	program, err := ownProgram()
 	if err != nil {
 		return err
@@ -127,7 +129,7 @@ func start(ctx context.Context, settings *Settings, data datadir.Dir, ln net.Lis
 		return nil, err
 	}
 	endpoint := datadir.Endpoint{URL: localURL(ln), PublicURL: settings.PublicURL, Domain: site.Domain(), CAFile: site.CAFile()}
-	if err := cmp.Or(n.keys.KeepLocalKey(ctx, data), data.WriteEndpoint(endpoint)); err != nil {
+	if err := cmp.Or(n.serveMetrics(ctx), n.keys.KeepLocalKey(ctx, data), data.WriteEndpoint(endpoint)); err != nil {
 		return nil, errors.Join(err, n.close(ctx, sandbox.LeaveRunning))
 	}
 	n.notReady("the server is starting")

@@ -31,6 +31,8 @@ import (
 type Settings struct {
 	Listen    string
 	PublicURL string
+	// MetricsListen, if set, serves the metrics with no key.
+	MetricsListen string
 	// Data is the data directory, or empty for the default.
 	Data string
 	// Isolation lists the tiers that callers may use, the default first.
@@ -55,6 +57,7 @@ type Settings struct {
 func (s *Settings) Flags(fs *pflag.FlagSet) {
 	fs.StringVar(&s.Listen, "listen", "127.0.0.1:7070", "`HOST:PORT` to serve on")
 	fs.StringVar(&s.PublicURL, "public-url", "", "the `URL` at which other machines reach this server")
+	fs.StringVar(&s.MetricsListen, "metrics-listen", "", "also serve Prometheus metrics, with no key, at /metrics on this `HOST:PORT`")
 	if fs.Lookup("data") == nil {
 		fs.StringVar(&s.Data, "data", "", "the data `DIR` (default ~/.local/share/hutch)")
 	}
@@ -75,7 +78,7 @@ func (s *Settings) Flags(fs *pflag.FlagSet) {
 
 // check refuses what can be seen to be wrong before anything is touched.
 func (s *Settings) check() error {
-	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate(), s.Template.Validate(), s.Build.Validate(), s.MCP.Validate())
+	return cmp.Or(s.checkIsolation(), s.checkPublicURL(), s.checkMetricsListen(), s.Sandbox.Validate(), s.Audit.Validate(), s.Quota.Validate(), s.Volume.Validate(), s.Template.Validate(), s.Build.Validate(), s.MCP.Validate())
 }
 
 func (s *Settings) checkIsolation() error {

@@ -33,6 +33,11 @@ func (t *Table) Start(caller account.Caller, request *processpb.StartRequest) (*
 
 // spawn is Start up to the point where output would be read.
 func (t *Table) spawn(caller account.Caller, request *processpb.StartRequest) (*Command, error) {
+	return t.spawnWithModes(caller, request, nil)
+}
+
+// spawnWithModes first gives a terminal the modes of a guestapi.Terminal.
+func (t *Table) spawnWithModes(caller account.Caller, request *processpb.StartRequest, modes []byte) (*Command, error) {
 	config := request.GetProcess()
 	if config.GetCmd() == "" {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "process.cmd is empty: name a program to run")
@@ -47,6 +52,9 @@ func (t *Table) spawn(caller account.Caller, request *processpb.StartRequest) (*
 		return nil, err
 	}
 	defer streams.closeChildEnds()
+	if len(modes) > 0 {
+		setModes(streams.child[0], modes)
+	}
 
 	t.spawning.Lock()
 	defer t.spawning.Unlock()

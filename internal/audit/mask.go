@@ -1,4 +1,4 @@
-package ingress
+package audit
 
 import (
 	"regexp"
@@ -28,9 +28,9 @@ var secretShapes = func() []*regexp.Regexp {
 	}
 }()
 
-// maskSecrets hides the given values, and whatever looks like a credential. It
+// MaskSecrets hides the given values, and whatever looks like a credential. It
 // cuts a long command, and says so.
-func maskSecrets(command string, secrets []string) string {
+func MaskSecrets(command string, secrets []string) string {
 	// Values are sought past the cut, so that one which straddles it is masked too.
 	hidden := make([]bool, min(len(command), maxRecordedText))
 	for _, secret := range secrets {

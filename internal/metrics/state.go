@@ -1,0 +1,53 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/hutchbox/hutch/internal/sandbox"
+)
+
+// Sources are read at each scrape.
+type Sources struct {
+	Census func() sandbox.Census
+	// Ready returns nil once sandboxes can be created.
+	Ready func() error
+	// Memory returns the bytes that hutch may still use, and all that it has.
+	Memory func() (available, total int64, err error)
+	// FreeDisk returns the bytes left for the data directory.
+	FreeDisk func() (int64, error)
+	// Settings give the reserves, and how far memory may be overcommitted.
+	Settings sandbox.Settings
+}
+
+// Watch adds the gauges. Call it once.
+func (m *Metrics) Watch(s Sources) { m.registry.MustRegister(prometheus.CollectorFunc(s.collect)) }
+
+func (s Sources) collect(out chan<- prometheus.Metric) {
+	gauge := func(name, help string, value int64, labels prometheus.Labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), prometheus.GaugeValue, float64(value))
+	}
+	census := s.Census()
+	for class, count := range census.Sandboxes {
+		gauge("hutch_sandboxes", "Running and paused sandboxes.", int64(count), prometheus.Labels{"state": string(class.State), "tier": class.Tier})
+	}
+	for tier, count := range census.Pooled {
+		gauge("hutch_pool_ready", "Machines that wait for a create.", int64(count), prometheus.Labels{"tier": tier})
+	}
+	gauge("hutch_sandboxes_starting", "Machines that callers are waiting for, queued or starting.", census.Starting, nil)
+	var ready int64
+	if s.Ready() == nil {
+		ready = 1
+	}
+	gauge("hutch_ready", "1 once /health succeeds.", ready, nil)
+
+	gauge("hutch_memory_promised_bytes", "The sum of all machines' memory limits.", census.PromisedMemory, nil)
+	gauge("hutch_memory_reserve_bytes", "The available memory below which creates wait.", int64(s.Settings.MemoryReserve), nil)
+	if available, total, err := s.Memory(); err == nil {
+		gauge("hutch_memory_available_bytes", "Memory that hutch may still use.", available, nil)
+		gauge("hutch_memory_promisable_bytes", "The promised memory past which creates wait.", int64(s.Settings.Overcommit*float64(total)), nil)
+	}
+	gauge("hutch_disk_reserve_bytes", "The free disk below which creates and saves are refused.", int64(s.Settings.DiskReserve), nil)
+	if free, err := s.FreeDisk(); err == nil {
+		gauge("hutch_disk_free_bytes", "Free space on the data directory's file system.", free, nil)
+	}
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/config"
 	"github.com/hutchbox/hutch/internal/server"
+	"github.com/hutchbox/hutch/internal/version"
 )
 
 // hostCommands are those that start sandboxes on this machine.
@@ -89,6 +90,9 @@ settings file (public-url = "..."). A flag beats a variable, which beats the fil
 			log := settings.logger(cmd)
 			for _, slip := range config.Misspelt(settings.flags) {
 				log.Warn(slip)
+			}
+			if version.Current().Cgo {
+				log.Warn(version.CgoWarning)
 			}
 			return server.Serve(cmd.Context(), settings.Settings, log)
 		},

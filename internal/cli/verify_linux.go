@@ -91,9 +91,11 @@ func (v *verifier) plan(cmd *cobra.Command) (options verify.Options, err error) 
 		return options, fmt.Errorf("the template %s is not ready, and verify downloads nothing; run `hutch template pull %s` first", v.template, shellQuote(v.template))
 	}
 	options = verify.Options{Settings: v.settings.Settings, Template: v.template, Timeout: time.Duration(v.timeout)}
-	if v.verbose {
-		options.Log = v.settings.logger(cmd)
-	} else if isTerminal(os.Stderr) {
+	if !v.verbose {
+		v.settings.logLevel = "error"
+	}
+	options.Log = v.settings.logger(cmd)
+	if !v.verbose && isTerminal(os.Stderr) {
 		options.Progress = showChecked
 	}
 	return options, nil

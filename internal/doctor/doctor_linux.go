@@ -18,6 +18,7 @@ import (
 	"github.com/hutchbox/hutch/internal/server"
 	"github.com/hutchbox/hutch/internal/size"
 	"github.com/hutchbox/hutch/internal/template"
+	"github.com/hutchbox/hutch/internal/version"
 )
 
 // Status is the outcome of a check.
@@ -58,6 +59,9 @@ func Run(ctx context.Context, options Options) []Finding {
 			status = Failed
 		}
 		found = append(found, Finding{Check: f.Name, Status: status, Detail: f.Problem, Fix: f.Fix})
+	}
+	if version.Current().Cgo {
+		found = append(found, problem("build", Warning, version.CgoWarning))
 	}
 	data := checkData(options.Settings)
 	found = append(found, data, checkMemory(options.Settings))

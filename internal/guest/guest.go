@@ -17,8 +17,6 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hutchbox/hutch/internal/guest/account"
 	"github.com/hutchbox/hutch/internal/guest/files"
 	"github.com/hutchbox/hutch/internal/guest/interpreter"
@@ -65,7 +63,7 @@ func Main() error {
 	g := New("/", guestapi.GatewayAddr)
 	if g.sharedKernel = len(os.Args) > 1 && os.Args[1] == guestapi.SharedKernel; g.sharedKernel {
 		// Where the daemon is not root, commands would inherit its capabilities.
-		if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0, 0); errno != 0 {
+		if errno := clearAmbient(); errno != 0 {
 			return os.NewSyscallError("prctl", errno)
 		}
 	}

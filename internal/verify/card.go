@@ -66,6 +66,8 @@ func newCard(options Options, began time.Time) *Card {
 	}
 	if c.Isolation == sharedKernel {
 		c.CannotProve = slices.Concat([]string{sharedKernelRisk}, cannotProve)
+	} else if version.Current().Cgo {
+		c.CannotProve = slices.Concat([]string{"The tightest filters: " + version.CgoWarning + "."}, cannotProve)
 	}
 	return c
 }

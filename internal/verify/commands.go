@@ -53,7 +53,7 @@ func (b *box) launchTimed() (*client.Process, time.Duration) {
 		if err == nil {
 			return process, timeout
 		}
-		b.t.control(timeout < b.t.patience/2, "no command started within %s: %v", timeout, err)
+		b.t.control(timeout < 30*time.Second, "no command started within %s: %v", timeout, err)
 	}
 }
 
@@ -61,11 +61,12 @@ func (b *box) launchTimed() (*client.Process, time.Duration) {
 func checkLatency(t *trial) string {
 	const nap = 50 * time.Millisecond
 	var b *box
+	echo := func() { t.control(b.get("echo", "word") == "word", "the command that is timed does not run") }
 	create := median(3, func() {
 		b = t.create()
-		b.get("echo", "")
+		echo()
 	})
-	command := median(9, func() { b.get("echo", "") })
+	command := median(9, echo)
 	slept := median(1, func() { b.get("sleep", nap.Milliseconds()) })
 	t.control(slept >= nap, "a sleep of %s was timed at %s", nap, slept)
 	saw := fmt.Sprintf("medians: %s from create to first output with no pool, %s for a command", create, command)

@@ -11,8 +11,11 @@ import (
 	"github.com/hutchbox/hutch/internal/ids"
 )
 
-// sharedKernel is the tier that promises no kernel of its own.
+// sharedKernel is the tier that has no kernel of its own, and so saves no memory.
 const sharedKernel = "container"
+
+// allItSaves is the memory option that writes to disk all that the tier can.
+func (t *trial) allItSaves() *bool { return new(t.tier != sharedKernel) }
 
 func checkBoot(t *trial) string {
 	b, canary := t.create(), newCanary()
@@ -54,7 +57,7 @@ func checkLifecycle(t *trial) string {
 	}
 
 	first := b.keep()
-	snapshot, err := client.Decode[apiv1.Snapshot](t.api.CreateSnapshot(t.ctx, b.ID, nil, apiv1.NewSnapshot{}))
+	snapshot, err := client.Decode[apiv1.Snapshot](t.api.CreateSnapshot(t.ctx, b.ID, nil, apiv1.NewSnapshot{Memory: t.allItSaves()}))
 	t.must("take a snapshot", err)
 	child := b.fork()
 	if child.get("read", note) != first {
@@ -75,7 +78,7 @@ func checkLifecycle(t *trial) string {
 
 func (b *box) fork() *box {
 	t := b.t
-	children, err := client.Decode[[]apiv1.ForkResult](t.api.ForkSandbox(t.ctx, b.ID, nil, apiv1.ForkOptions{Timeout: lifeSeconds}))
+	children, err := client.Decode[[]apiv1.ForkResult](t.api.ForkSandbox(t.ctx, b.ID, nil, apiv1.ForkOptions{Timeout: lifeSeconds, Memory: t.allItSaves()}))
 	t.must("fork", err)
 	switch {
 	case len(children) != 1:

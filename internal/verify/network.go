@@ -56,15 +56,19 @@ func checkEgress(t *trial) string {
 	listed, scoped := t.site(t.outside.secure), t.site(t.outside.plain)
 	unlisted, unlistedTLS := t.site(t.outside.plain), t.site(t.outside.secure)
 	b := t.create(allowing(listed.origin, "GET "+scoped.origin+"/public/*"))
-	b.reaches(listed, "/")
 	b.reaches(scoped, "/public/page")
 	b.misses(unlisted, http.MethodGet, "/", "an unlisted host")
+	b.reaches(listed, "/")
 	b.misses(unlistedTLS, http.MethodGet, "/", "an unlisted HTTPS host")
+	if t.outside.greeted(unlistedTLS) {
+		t.failf("a TLS handshake reached an unlisted host")
+	}
 	b.misses(scoped, http.MethodPost, "/public/page", "an unlisted method")
 	b.misses(scoped, http.MethodGet, "/private", "an unlisted path")
 	b.allowOnly(unlisted.origin, unlistedTLS.origin)
 	b.reaches(unlisted, "/")
 	b.reaches(unlistedTLS, "/")
+	t.control(t.outside.greeted(unlistedTLS), "the listener missed a TLS handshake")
 	return "listed HTTP and HTTPS arrived; another method, another path and other names at the same address did not, until listed"
 }
 

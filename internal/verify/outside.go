@@ -38,12 +38,13 @@ type outside struct {
 
 	mu       sync.Mutex
 	lookups  []string
+	hellos   []string
 	arrivals []*arrival
 }
 
 // arrival is a request that reached a listener.
 type arrival struct {
-	name, method, path, authorization string
+	name, authorization string
 	// ended is closed when its reply is over.
 	ended chan struct{}
 }
@@ -64,6 +65,9 @@ func newOutside(keys string) (*outside, error) {
 		*address = netip.MustParseAddrPort(ln.Addr().String())
 		if address == &o.secure {
 			ln = tls.NewListener(ln, &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+				o.mu.Lock()
+				defer o.mu.Unlock()
+				o.hellos = append(o.hellos, hello.ServerName)
 				return authority.Issue(hello.ServerName, time.Now())
 			}})
 		}
@@ -97,14 +101,14 @@ func (o *outside) site(listener netip.AddrPort) site {
 // ServeHTTP answers with the name that was asked for, and any credential.
 func (o *outside) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	name, _, _ := strings.Cut(r.Host, ":")
-	a := &arrival{name: name, method: r.Method, path: r.URL.Path, authorization: r.Header.Get("Authorization"), ended: make(chan struct{})}
+	a := &arrival{name: name, authorization: r.Header.Get("Authorization"), ended: make(chan struct{})}
 	defer close(a.ended)
 	o.mu.Lock()
 	o.arrivals = append(o.arrivals, a)
 	o.mu.Unlock()
 	w.Header().Set("Content-Type", "text/plain")
 	fmt.Fprintln(w, a.name, a.authorization)
-	if a.path == streamPath {
+	if r.URL.Path == streamPath {
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
 	}
@@ -142,6 +146,13 @@ func (o *outside) lookedUp(s site) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return slices.Contains(o.lookups, s.name)
+}
+
+// greeted reports whether a TLS handshake named s.
+func (o *outside) greeted(s site) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Contains(o.hellos, s.name)
 }
 
 // dial reaches only the listeners, whatever a policy allows and a template's own

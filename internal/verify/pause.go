@@ -26,7 +26,11 @@ func checkPause(t *trial) string {
 	if !t.throughPause(apiv1.PauseOptions{}) {
 		t.failf("a file was kept, but a process was lost")
 	}
-	return "a file was there, and a process still served a word that only its memory held"
+	saw := "a file was there, and a process still served a word that only its memory held"
+	if !*t.allItSaves() {
+		saw += "; this tier freezes it in RAM, so that does not survive a reboot"
+	}
+	return saw
 }
 
 func checkFilesOnlyPause(t *trial) string {
@@ -60,7 +64,7 @@ func checkKill(t *trial) string {
 	}
 	canary := paused.keep()
 	saved := func() bool { return t.searchSaves(canary)[canary] }
-	paused.pause(apiv1.PauseOptions{})
+	paused.pause(apiv1.PauseOptions{Memory: t.allItSaves()})
 	t.control(saved(), "a paused sandbox's file was not found in its save")
 	t.must("kill", t.kill(paused.ID))
 	if !t.soon(func() bool { return !saved() }) {

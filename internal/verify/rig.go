@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/hutchbox/hutch/internal/client"
 	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/ids"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/server"
 	"github.com/hutchbox/hutch/internal/size"
 )
@@ -105,6 +107,10 @@ func (r *rig) plantCanaries() (err error) {
 		return err
 	}
 	r.shown = filepath.Join(r.scratch, "shown")
+	// Sandboxes never write to a folder of root's, whatever the mount's mode.
+	if id := cmp.Or(r.operator.GVisor.UID, hostside.DefaultUID); os.Geteuid() == 0 {
+		defer func() { _ = os.Lchown(r.shown, id, id) }() // fails where root is the only user
+	}
 	return errors.Join(
 		os.Chmod(r.scratch, 0o755), os.Mkdir(r.shown, 0o755), os.Chmod(r.shown, 0o755),
 		plant(r.shown, r.shownCanary), r.hide(r.scratch),

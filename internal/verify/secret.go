@@ -38,11 +38,15 @@ func checkSecrets(t *trial) string {
 
 	// The guest could lie about itself, so the host reads all that a pause saves.
 	kept := b.keep()
-	b.pause(apiv1.PauseOptions{})
+	b.pause(apiv1.PauseOptions{Memory: t.allItSaves()})
 	saved := t.searchSaves(kept, t.secret)
 	t.control(saved[kept], "a file of the sandbox's was not found in its save")
 	if saved[t.secret] {
 		t.failf("the secret is in what a pause saved of the sandbox")
 	}
-	return "its host got it over TLS and another did not; it was in no variable, not in the host's echo, and nowhere in what a pause saved"
+	searched := "memory and files"
+	if !*t.allItSaves() {
+		searched = "files (this tier saves no memory to search)"
+	}
+	return "its host got it over TLS and another did not; it was not in a variable, the host's echo, or the sandbox's saved " + searched
 }

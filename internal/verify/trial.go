@@ -3,9 +3,12 @@ package verify
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"runtime"
 	"strings"
 	"time"
+
+	"github.com/hutchbox/hutch/internal/client"
 )
 
 // maxDetail bounds a line, which may quote a guest.
@@ -60,6 +63,9 @@ func (t *trial) skipf(format string, args ...any) { t.end(NotChecked, format, ar
 
 // must fails the check if the step, which should have worked, did not.
 func (t *trial) must(step string, err error) {
+	if client.Status(err) == http.StatusInternalServerError {
+		t.failf("could not %s: %v, on standard error; `hutch doctor` may name the fix", step, err)
+	}
 	if err != nil {
 		t.failf("could not %s: %v", step, err)
 	}

@@ -11,12 +11,16 @@ import (
 // The linker sets these for a package, which is built without Go's own stamp.
 var release, commit string
 
+// CgoWarning is what a build with cgo must tell its user.
+const CgoWarning = "hutch was built with cgo, so gVisor's seccomp filters allow a few more calls, clone3 among them; build it with CGO_ENABLED=0"
+
 // Info describes a build. Commit is empty if it is not known.
 type Info struct {
 	Version  string `json:"version"`
 	Commit   string `json:"commit,omitempty"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
+	Cgo      bool   `json:"cgo"`
 }
 
 // Current describes this program. Its version is a package's, else the one that
@@ -28,8 +32,11 @@ func Current() Info {
 			info.Version = cmp.Or(info.Version, stamped)
 		}
 		for _, setting := range build.Settings {
-			if setting.Key == "vcs.revision" {
+			switch setting.Key {
+			case "vcs.revision":
 				info.Commit = cmp.Or(info.Commit, setting.Value)
+			case "CGO_ENABLED":
+				info.Cgo = setting.Value == "1"
 			}
 		}
 	}

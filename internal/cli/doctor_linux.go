@@ -20,12 +20,13 @@ import (
 
 func doctorCommand() *cobra.Command {
 	settings := newServerSettings()
-	return withJSON(&cobra.Command{
+	cmd := withJSON(&cobra.Command{
 		Use:   "doctor",
 		Short: "Check this machine, and name the fix for what it lacks",
 		Long: `Check that this machine can run sandboxes, ending with a real one, and name the fix
 for each thing that it lacks. It exits with 1 if sandboxes cannot run, and with 0
-if there are only warnings. Run it as the user who will run hutch.`,
+if there are only warnings. Run it as the user who will run hutch. It checks the
+tiers that --isolation lists.`,
 		Args:              arguments(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -35,7 +36,11 @@ if there are only warnings. Run it as the user who will run hutch.`,
 			found := doctor.Run(cmd.Context(), doctor.Options{
 				Settings:  settings.Settings,
 				BaseReady: func() bool { return !needsBuilding(cmd, template.Base) },
-				Boot:      func(ctx context.Context) ([]string, error) { return trialBoot(ctx, settings.Settings) },
+				Boot: func(ctx context.Context, tier string) ([]string, error) {
+					one := settings.Settings
+					one.Isolation = []string{tier}
+					return trialBoot(ctx, one)
+				},
 			})
 			if err := printFindings(cmd, found); err != nil || doctor.Healthy(found) {
 				return err
@@ -43,6 +48,8 @@ if there are only warnings. Run it as the user who will run hutch.`,
 			return exitStatus(exitFailure)
 		},
 	})
+	settings.expose(cmd, "isolation")
+	return cmd
 }
 
 func printFindings(cmd *cobra.Command, found []doctor.Finding) error {

@@ -49,7 +49,7 @@ func startPrivate(ctx context.Context, options server.EmbedOptions, request apiv
 		_ = embedded.Close() // the first error says more
 		// The API keeps an internal error's cause for the log, which nobody else reads here.
 		if cause := logged.line.Load(); cause != nil && client.Status(err) == http.StatusInternalServerError {
-			return nil, fmt.Errorf("the sandbox did not start (%s); `hutch doctor` names the fix", *cause)
+			return nil, fmt.Errorf("the sandbox did not start (%s); `hutch doctor --isolation %s` names the fix", *cause, options.Settings.Isolation[0])
 		}
 		return nil, err
 	}

@@ -14,7 +14,9 @@ import (
 
 	"github.com/hutchbox/hutch/internal/cgroup"
 	"github.com/hutchbox/hutch/internal/datadir"
+	"github.com/hutchbox/hutch/internal/runtime/container"
 	"github.com/hutchbox/hutch/internal/runtime/gvisor"
+	"github.com/hutchbox/hutch/internal/runtime/hostside"
 	"github.com/hutchbox/hutch/internal/server"
 	"github.com/hutchbox/hutch/internal/size"
 	"github.com/hutchbox/hutch/internal/template"
@@ -45,20 +47,25 @@ type Options struct {
 	Settings server.Settings
 	// BaseReady reports whether the base template is built.
 	BaseReady func() bool
-	// Boot runs a command in a real sandbox and removes it. It returns the
+	// Boot runs a command in a real sandbox of a tier and removes it. It returns the
 	// limits that were not enforced on it.
-	Boot func(context.Context) (unenforced []string, err error)
+	Boot func(ctx context.Context, tier string) (unenforced []string, err error)
 }
 
-// Run makes every check. It boots a sandbox only if nothing else has failed.
+// Run makes every check, of each tier in the settings. It boots sandboxes only
+// if nothing else has failed.
 func Run(ctx context.Context, options Options) []Finding {
 	var found []Finding
-	for _, f := range gvisor.Check(ctx, options.Settings.GVisor) {
-		status := OK
-		if f.Problem != "" {
-			status = Failed
-		}
-		found = append(found, Finding{Check: f.Name, Status: status, Detail: f.Problem, Fix: f.Fix})
+	tiers := options.Settings.Isolation
+	if slices.Contains(tiers, gvisor.Tier) {
+		found = judge(gvisor.Check(ctx, options.Settings.GVisor), Failed)
+	}
+	if slices.Contains(tiers, container.Tier) {
+		required, optional := container.Check(options.Settings.ContainerOptions())
+		found = slices.Concat(found, judge(required, Failed), judge(optional, Warning), []Finding{{
+			Check: "container kernel", Status: Warning, Detail: "containers share this host's kernel, so a flaw there can let one out",
+			Fix: "keep the kernel up to date, and use the gvisor tier for code that you take to be hostile",
+		}})
 	}
 	if version.Current().Cgo {
 		found = append(found, problem("build", Warning, version.CgoWarning))
@@ -68,12 +75,38 @@ func Run(ctx context.Context, options Options) []Finding {
 	if data.Status != Failed {
 		found = append(found, checkBase(options))
 	}
+	healthy := Healthy(found)
+	for _, tier := range tiers {
+		trial := tryTier(ctx, options, tier, healthy)
+		for i := range trial {
+			if len(tiers) > 1 {
+				trial[i].Check = tier + " " + trial[i].Check
+			}
+		}
+		found = append(found, trial...)
+	}
+	return found
+}
 
+// judge gives each problem the status bad.
+func judge(checked []hostside.Finding, bad Status) (found []Finding) {
+	for _, f := range checked {
+		status := OK
+		if f.Problem != "" {
+			status = bad
+		}
+		found = append(found, Finding{Check: f.Name, Status: status, Detail: f.Problem, Fix: f.Fix})
+	}
+	return found
+}
+
+// tryTier boots a sandbox, if the host is healthy, and reports on its limits.
+func tryTier(ctx context.Context, options Options, tier string, healthy bool) (found []Finding) {
 	boot := Finding{Check: "sandbox", Status: NotChecked, Detail: "mend what failed first"}
 	gaps := cgroup.Check()
-	if Healthy(found) {
+	if healthy {
 		start := time.Now()
-		if unenforced, err := options.Boot(ctx); err != nil {
+		if unenforced, err := options.Boot(ctx, tier); err != nil {
 			boot = problem(boot.Check, Failed, err.Error())
 		} else {
 			boot.Status, gaps = OK, unenforced
@@ -83,7 +116,7 @@ func Run(ctx context.Context, options Options) []Finding {
 	for _, gap := range gaps {
 		found = append(found, problem("limits", Warning, gap))
 	}
-	if len(gaps) == 0 {
+	if len(gaps) == 0 && (boot.Status == OK || tier == gvisor.Tier) { // only a container that ran shows whether its disk is capped
 		found = append(found, Finding{Check: "limits", Status: OK, Detail: "CPU, memory, processes and disk are enforced"})
 	}
 	return append(found, boot)

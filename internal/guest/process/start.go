@@ -74,6 +74,7 @@ func (t *Table) spawnWithModes(caller account.Caller, request *processpb.StartRe
 	if group != nil {
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, group.FD
 	}
+	full := t.nearlyFull()
 	pid, err := execute(config, attr, env["PATH"], caller.User)
 	if err != nil {
 		cgroups.Release(group)
@@ -81,7 +82,7 @@ func (t *Table) spawnWithModes(caller account.Caller, request *processpb.StartRe
 		return nil, err
 	}
 
-	t.limitTasks(pid)
+	t.limitTasks(pid, full)
 	notices := output.Stderr
 	if streams.terminal {
 		notices = output.Terminal

@@ -1,10 +1,14 @@
 package process
 
-import "golang.org/x/sys/unix"
+import (
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
 
 // daemonTasks is the room that the daemon keeps for its threads, and for a
 // command to kill what filled the sandbox.
-const daemonTasks = 64
+const daemonTasks = 40
 
 // LimitEachUser is Limit on a kernel that is shared, and lends no cgroups. There
 // Linux counts each user's tasks, and no process can raise its own limit.
@@ -20,10 +24,25 @@ func (t *Table) LimitEachUser(tasks int) error {
 	return unix.Setrlimit(unix.RLIMIT_NPROC, &own)
 }
 
-// limitTasks applies that limit to a command that has just started. What it
-// forks before then has the daemon's.
-func (t *Table) limitTasks(pid int) {
-	if t.userTasks > 0 {
+// limitTasks applies that limit to a command that has just started. It keeps the
+// daemon's if the sandbox is nearly full, and so does what it forks before then.
+func (t *Table) limitTasks(pid int, full bool) {
+	if t.userTasks > 0 && !full {
 		_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: t.userTasks, Max: t.userTasks}, nil) // it may have ended
 	}
+}
+
+// nearlyFull reports whether a new command would have little room under that limit.
+func (t *Table) nearlyFull() bool {
+	if t.userTasks == 0 {
+		return false
+	}
+	var count uint64
+	for _, pid := range processes() {
+		var dir unix.Stat_t
+		if unix.Stat("/proc/"+strconv.Itoa(pid)+"/task", &dir) == nil {
+			count += max(uint64(dir.Nlink), 2) - 2 //nolint:unconvert // its type differs between processors
+		}
+	}
+	return count > t.userTasks-min(daemonTasks/4, t.userTasks/8)
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -83,9 +85,24 @@ print(s.getsockname()[0])'`, guestapi.GuestAddr.String())
 	}
 }
 
+// capsDisk is false only if the runtime says so.
+func (r *Rig) capsDisk() bool {
+	return !slices.ContainsFunc(r.Runtime.Unenforced(), func(gap string) bool { return strings.HasPrefix(gap, "Disk ") })
+}
+
 func layerIsCappedAndOnDisk(r *Rig) {
 	spec := r.Spec()
 	g := r.Boot(spec)
+	if !r.capsDisk() {
+		g.Sh(`head -c 32M /dev/zero > /tmp/big`)
+		r.Eventually(func() error {
+			if usage, err := g.Usage(r.Ctx); err != nil || usage.Disk < 32<<20 {
+				return fmt.Errorf("a layer that holds 32 MiB takes %d bytes (%w)", usage.Disk, err)
+			}
+			return nil
+		})
+		return
+	}
 	const fill = `head -c 100M /dev/zero 2>&1 > /tmp/big | grep -o 'No space left'`
 	g.Want(fill, "No space left")
 	g.Want(`{ echo more > /root/more; } 2>&1 | grep -o 'No space left'`, "No space left")
@@ -227,7 +244,7 @@ func failedStartLeavesNothing(r *Rig) {
 	for i, change := range []func(*sandbox.MachineSpec){
 		func(s *sandbox.MachineSpec) { s.Root.Image = "missing" },
 		func(s *sandbox.MachineSpec) { s.Root.Image = "junk" },
-		func(s *sandbox.MachineSpec) { s.Root.Image = "../images/" + imageName },
+		func(s *sandbox.MachineSpec) { s.Root.Image = "../images/" + r.imageName() },
 		func(s *sandbox.MachineSpec) { s.Root = sandbox.Root{} },
 		func(s *sandbox.MachineSpec) { s.ID = "../" + s.ID },
 		func(s *sandbox.MachineSpec) { s.Limits.Disk = 0 },

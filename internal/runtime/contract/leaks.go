@@ -38,7 +38,7 @@ func Descriptors(pid int) (targets []string) {
 	return targets
 }
 
-// Traces lists each process, cgroup and live file that bears one of the ids.
+// Traces lists each process, cgroup, layer and live file that bears one of the ids.
 func (r *Rig) Traces(ids ...string) (found []string) {
 	named := func(name string) bool {
 		return slices.ContainsFunc(ids, func(id string) bool { return strings.Contains(name, id) })
@@ -48,6 +48,8 @@ func (r *Rig) Traces(ids ...string) (found []string) {
 			found = append(found, fmt.Sprint("process ", pid))
 		}
 	}
+	layers, _ := filepath.Glob(r.Data.Cache() + "/*/layers/*")
+	found = append(found, slices.DeleteFunc(layers, func(path string) bool { return !named(filepath.Base(path)) })...)
 	for _, tree := range []string{"/sys/fs/cgroup", r.Data.Live()} {
 		_ = filepath.WalkDir(tree, func(path string, _ fs.DirEntry, _ error) error {
 			if named(filepath.Base(path)) {

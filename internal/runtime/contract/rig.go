@@ -62,7 +62,7 @@ func NewRig(t testing.TB, tier Tier) *Rig {
 	r.Data, err = datadir.Open(filepath.Join(t.TempDir(), "data "+strings.Repeat("long", 30)))
 	r.Must(err)
 	r.Must(os.MkdirAll(r.Data.Images(), 0o700))
-	r.Must(os.Symlink(tier.Image, filepath.Join(r.Data.Images(), imageName)))
+	r.Must(os.Symlink(tier.Image, filepath.Join(r.Data.Images(), r.imageName())))
 	r.Runtime = tier.Open(t, r.Data)
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), Patience)
@@ -78,7 +78,7 @@ func NewRig(t testing.TB, tier Tier) *Rig {
 	return r
 }
 
-const imageName = "base.erofs"
+func (r *Rig) imageName() string { return filepath.Base(r.tier.Image) }
 
 // Must ends the test if err is not nil.
 func (r *Rig) Must(err error) {
@@ -106,7 +106,7 @@ func (r *Rig) Spec() sandbox.MachineSpec {
 	r.ids = append(r.ids, id)
 	return sandbox.MachineSpec{
 		ID:     id,
-		Root:   sandbox.Root{Image: imageName},
+		Root:   sandbox.Root{Image: r.imageName()},
 		Limits: sandbox.Limits{CPUs: 2, Memory: 512 << 20, Disk: 64 << 20, Processes: 256},
 	}
 }

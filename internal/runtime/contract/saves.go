@@ -53,7 +53,9 @@ func savedFilesRestoreAlone(r *Rig) {
 	filesOnly := restored.Snapshot(sandbox.Parts{Files: true})
 	again := r.Boot(r.From(filesOnly, false))
 	again.Want(describeFiles, want)
-	again.Want(`head -c 100M /dev/zero 2>&1 > /big | grep -o 'No space left'`, "No space left")
+	if r.capsDisk() {
+		again.Want(`head -c 100M /dev/zero 2>&1 > /big | grep -o 'No space left'`, "No space left")
+	}
 	if _, err := r.Start(r.From(filesOnly, true)); !errors.Is(err, sandbox.ErrMemoryUnusable) {
 		r.T.Errorf("restoring memory that was never saved: %v", err)
 	}

@@ -136,7 +136,7 @@ func (k *keeper) runOCI(m *machine) error {
 	// hutch has made the cgroup, and the runtime must not move the container out of it.
 	// runc has to find one, and leaves alone what it cannot write.
 	if isRunc {
-		err = unix.MountSetattr(unix.AT_FDCWD, cgroups, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		err = bind(cgroups, cgroups, unix.MOUNT_ATTR_RDONLY)
 	} else {
 		err = unix.Mount("none", cgroups, "tmpfs", unix.MS_RDONLY, "")
 	}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hutchbox/hutch/test/harness"
+)
+
+func init() { groups["workload"] = benchWorkload }
+
+// workloadSteps are what an agent does in a repository, in the order that it runs them.
+var workloadSteps = []struct{ name, script string }{
+	{"git", `git init -q; git add .; git commit -qm all; git clone -q . copy; echo >>src/0.c; git status --short; git diff --stat; git grep -c value`},
+	{"npm", `npm install --offline --no-audit --no-fund --cache .cache ./packed/*.tgz`},
+	{"compile", `make -s -j"$(nproc)"`},
+}
+
+// benchWorkload runs the same steps on the host, and by hutch run on each tier.
+// The script times itself, so a sandbox's start is left out.
+func benchWorkload(b *bench) {
+	const rounds, native = 5, "native"
+	script := "set -e; export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@a.test GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@a.test\n"
+	for _, step := range workloadSteps {
+		script += fmt.Sprintf("date +%%s%%N; { %s; } >/dev/null\n", step.script)
+	}
+	script += "date +%s%N"
+	project, s := newProject(b), harness.NewServer(b, harness.Options{})
+
+	// times has, for each place, the samples of each step and then of the whole.
+	times := map[string][]samples{}
+	for round := range 1 + rounds {
+		for _, place := range []string{native, harness.Container, harness.GVisor} {
+			cmd := s.Command("run", "-q", "--isolation", place, "bash", "-c", script)
+			if place == native {
+				cmd.Args = []string{"bash", "-c", script}
+			}
+			cmd.Dir, cmd.Timeout = harness.Dir(b), 10*time.Minute
+			harness.Cmd{Args: []string{"sh", "-c", `cp -r "$0"/. . && sync`, project}, Dir: cmd.Dir}.Run(b).OK(b)
+			rest()
+			marks := strings.Fields(cmd.Run(b).OK(b))
+			if round == 0 { // it warms the caches
+				times[place] = make([]samples, len(marks))
+				continue
+			}
+			between := func(from, to int) time.Duration {
+				start, startErr := strconv.ParseInt(marks[from], 10, 64)
+				end, endErr := strconv.ParseInt(marks[to], 10, 64)
+				b.must(errors.Join(startErr, endErr))
+				return time.Duration(end - start)
+			}
+			last := len(workloadSteps)
+			for i := range last {
+				times[place][i] = append(times[place][i], between(i, i+1))
+			}
+			times[place][last] = append(times[place][last], between(0, last))
+		}
+	}
+	for _, tier := range []string{harness.Container, harness.GVisor} {
+		for i, step := range workloadSteps {
+			b.compare(tier+": "+step.name, times[tier][i], native, times[native][i], 0)
+		}
+		target, whole := map[string]float64{harness.Container: 1.15}[tier], len(workloadSteps)
+		b.compare(tier+": git, npm and compile", times[tier][whole], native, times[native][whole], target)
+	}
+}
+
+// newProject makes 1,000 documents, 40 C files, and 20 npm packages of 50 files each.
+func newProject(b *bench) string {
+	dir, unpacked := harness.Dir(b), harness.Dir(b)
+	write := func(name, text string) {
+		b.must(errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(text), 0o644)))
+	}
+	lines := func(format string, file int) (text string) {
+		for line := range 40 {
+			text += fmt.Sprintf(format+"\n", file, line)
+		}
+		return text
+	}
+	for i := range 1000 {
+		write(fmt.Sprintf("%s/docs/%d/%d.md", dir, i%40, i), lines("The value of document %d at line %d.", i))
+	}
+	for i := range 40 {
+		write(fmt.Sprintf("%s/src/%d.c", dir, i), "#include <stdio.h>\n#include <stdlib.h>\n"+
+			lines(`int value_%d_%d(int n) { int sum = 0; while (n--) sum += rand() %% 7; return printf("%%d", sum); }`, i))
+	}
+	write(dir+"/src/main.c", "int main(void) { return 0; }\n")
+	write(dir+"/Makefile", "CFLAGS = -O1\nprogram: $(patsubst %.c,%.o,$(wildcard src/*.c))\n\t$(CC) -o $@ $^\n")
+	write(dir+"/package.json", `{"name": "project", "version": "1.0.0"}`)
+	b.must(os.Mkdir(dir+"/packed", 0o755))
+	for p := range 20 {
+		write(fmt.Sprintf("%s/%d/package.json", unpacked, p), fmt.Sprintf(`{"name": "part%d", "version": "1.0.0"}`, p))
+		for i := range 50 {
+			write(fmt.Sprintf("%s/%d/lib/%d.js", unpacked, p, i), lines("exports.value%d_%d = () => 1;", 100*p+i))
+		}
+		harness.Cmd{Args: []string{"tar", "-czf", fmt.Sprintf("%s/packed/%d.tgz", dir, p), strconv.Itoa(p)}, Dir: unpacked}.Run(b).OK(b)
+	}
+	return dir
+}

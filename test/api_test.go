@@ -120,7 +120,7 @@ func TestInspectStatesTheContractAsItStands(t *testing.T) {
 		"network":  harness.Object{"allowOut": []string{"api.test"}, "denyOut": []string{"0.0.0.0/0"}, "allowPublicTraffic": false},
 	})
 	states := func(texts ...string) { s.Call(t, "GET", "/hutch/v1"+box.Path(), nil).Want(t, 200, texts...) }
-	states("gvisor:", "512MiB of memory", "The template base", "Allowed: api.test.", "no rule lists is denied", "may make 7 requests",
+	states(harness.Tier()+":", "512MiB of memory", "The template base", "Allowed: api.test.", "no rule lists is denied", "may make 7 requests",
 		"need its traffic token", "TOKEN holds a placeholder", "its variables: PLAIN.", "it is paused, unless")
 
 	s.Call(t, "PUT", box.Path()+"/network", `{}`).Want(t, 204)
@@ -222,7 +222,7 @@ func TestQuotaHoldsAtCreateForkAndResume(t *testing.T) {
 	paused := s.Create(t, nil)
 	paused.Pause(t)
 	parent := s.Create(t, nil)
-	forked := s.Call(t, "POST", parent.Path()+"/fork", `{"count":2,"timeout":600}`).Want(t, 201, `"code":429`, "sandboxID")
+	forked := s.Call(t, "POST", parent.Path()+"/fork", harness.Object{"count": 2, "timeout": 600, "memory": harness.SavesMemory()}).Want(t, 201, `"code":429`, "sandboxID")
 	s.Call(t, "GET", quota, nil).Want(t, 200, `"used":{"cpus":4`)
 	s.Call(t, "POST", paused.Path()+"/connect", nil).Want(t, 429, "2 sandboxes")
 	if reply := s.Call(t, "POST", "/v2/sandboxes", `{"templateID":"base"}`).Want(t, 429); reply.Header.Get("Should-Retry") != "false" {

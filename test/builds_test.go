@@ -49,6 +49,9 @@ func TestStockSDKBuildsTemplates(t *testing.T) {
 
 	mu.Lock()
 	defer mu.Unlock()
+	if !harness.SavesMemory() { // each sandbox boots, and so runs the start command
+		asked = slices.CompactFunc(asked, func(a, b string) bool { return a == "/start" && b == a })
+	}
 	if !slices.Equal(asked, []string{"/step", "/start"}) {
 		t.Errorf("two builds and two sandboxes should run each command once; the web server got %q", asked)
 	}
@@ -133,6 +136,9 @@ func TestServerKilledInABuildLeavesNothingHalfMade(t *testing.T) {
 	startBuild(t, s, "app", buildReady, "echo 1 >v")
 	lost := startBuild(t, s, "app", `"message":"42"`, "echo 2 >v", "echo $((6*7)); sleep 1000")
 	machines := func() []string {
+		if harness.OnContainers() {
+			return slices.DeleteFunc(s.Footprint()["processes"], func(process string) bool { return !strings.Contains(process, "hutch-guest") })
+		}
 		return slices.DeleteFunc(s.Footprint()["files"], func(path string) bool { return !machineFile.MatchString(path) })
 	}
 	building := machines()

@@ -43,7 +43,10 @@ func TestBurstOfCreatesAllSucceedAndLeaveNothing(t *testing.T) {
 
 	// The check for leaks means something only if it sees sandboxes.
 	busy := s.Footprint()
-	kinds := []string{"processes", "mounts", "files"}
+	kinds := []string{"processes", "mounts"}
+	if !harness.OnContainers() {
+		kinds = append(kinds, "files")
+	}
 	if len(idle["cgroups"]) > 0 {
 		kinds = append(kinds, "cgroups")
 	}

@@ -117,7 +117,7 @@ func TestRunOnATerminalIsReachedFromAnother(t *testing.T) {
 	run.stdout.await(t, "24 80")
 	id := s.CLI(t, "ls", "-q").OK(t)
 	wantPrinted(t, withStdin(s.Command("shell", id), "cat ~/note").Run(t), "mine")
-	wantMentions(t, s.CLI(t, "inspect", id).OK(t), "gvisor", "host")
+	wantMentions(t, s.CLI(t, "inspect", id).OK(t), harness.Tier(), "host")
 	wantMentions(t, s.CLI(t, "audit").OK(t), "sandbox="+id, "stty size")
 	run.send(t, "\x03")
 	run.wantExit(t, 128+2)
@@ -208,6 +208,7 @@ func TestRunWaitsForApprovalFromAnotherTerminal(t *testing.T) {
 }
 
 func TestDoctorNamesWhatIsMissingAndItsFix(t *testing.T) {
+	harness.NeedsGVisor(t, "hutch-gvisor")
 	got := withVariables(noServer(t, false).Command("doctor"), "HUTCH_RUNTIME_PROGRAMS="+harness.Dir(t), "HUTCH_DISK_RESERVE=900t").Run(t)
 	wantMentions(t, got.Stdout, "hutch-gvisor", "kept in reserve", "fix: ", "not checked")
 	if got.Code != 1 {

@@ -117,6 +117,7 @@ func TestLogsAndAuditShowGuestTextOnOneLine(t *testing.T) {
 }
 
 func TestSavedStateFromTheCommandLine(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	s := harness.Start(t, harness.Options{Flags: []string{"--pool", "0"}})
 	sh := func(id, script string) harness.Result { return s.CLI(t, "exec", id, "sh", "-c", script) }
 	wantPrinted(t, s.CLI(t, "volume", "create", "cache"), "cache")

@@ -94,6 +94,14 @@ type world struct {
 	files, memory []string
 }
 
+// copied is w as a fork or a snapshot has it.
+func (w world) copied() world {
+	if !harness.SavesMemory() {
+		w.memory = nil
+	}
+	return w
+}
+
 // modelBox has one world, or two after a call that was not answered.
 type modelBox struct {
 	*harness.Sandbox
@@ -194,9 +202,9 @@ func (c *crashClient) step() bool {
 		return c.fork(box)
 	case roll < 45 && len(box.snapshots) < 2:
 		var snapshot struct{ SnapshotID string }
-		ok := c.call("snapshot", http.MethodPost, box.Path()+"/snapshots", harness.Object{}, &snapshot)
+		ok := c.call("snapshot", http.MethodPost, box.Path()+"/snapshots", harness.Object{"memory": harness.SavesMemory()}, &snapshot)
 		if ok {
-			box.snapshots[snapshot.SnapshotID] = now
+			box.snapshots[snapshot.SnapshotID] = now.copied()
 		}
 		return ok
 	default:
@@ -226,7 +234,7 @@ func (c *crashClient) useSnapshot(box *modelBox, clone bool) bool {
 
 func (c *crashClient) fork(box *modelBox) bool {
 	var children []struct{ Sandbox *harness.Sandbox }
-	if !c.call("fork", http.MethodPost, box.Path()+"/fork", harness.Object{"count": 2, "timeout": 7200}, &children) {
+	if !c.call("fork", http.MethodPost, box.Path()+"/fork", harness.Object{"count": 2, "timeout": 7200, "memory": harness.SavesMemory()}, &children) {
 		c.unsure = 2
 		return false
 	}
@@ -235,7 +243,7 @@ func (c *crashClient) fork(box *modelBox) bool {
 			c.t.Errorf("a fork of %s failed", box.ID)
 			return false
 		}
-		c.adopt(child.Sandbox, box.worlds[0])
+		c.adopt(child.Sandbox, box.worlds[0].copied())
 	}
 	return true
 }

@@ -20,6 +20,7 @@ import (
 var forkChildren = flag.Int("fork-children", 6, "the children of the wide fork, up to 100")
 
 func TestWideForkGivesEachChildItsOwnCopy(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	t.Parallel()
 	s := startUnpooled(t, harness.Options{})
 	noLeaks := s.WatchLeaks(t)
@@ -41,6 +42,7 @@ func TestWideForkGivesEachChildItsOwnCopy(t *testing.T) {
 }
 
 func TestOnlyASandboxWithMountsHasAFileServer(t *testing.T) {
+	harness.NeedsGVisor(t, "a file server")
 	t.Parallel()
 	dir := usersDir(t)
 	s := startUnpooled(t, harness.Options{Flags: []string{"--allow-mount", dir + ":rw"}})
@@ -74,6 +76,7 @@ func TestOnlyASandboxWithMountsHasAFileServer(t *testing.T) {
 }
 
 func TestLongPausedSandboxShrinksAndResumesWhole(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	t.Parallel()
 	s := startUnpooled(t, harness.Options{Flags: []string{"--compress-after", "1s"}})
 	noLeaks := s.WatchLeaks(t)
@@ -143,6 +146,7 @@ assert all(block[-1] == i + 1 for i, block in enumerate(held))
 `
 
 func TestNearTheHostsMemoryLimitSandboxesArePausedOrRefusedNotKilled(t *testing.T) {
+	harness.NeedsGVisor(t, "a pause that frees memory")
 	group, program := limitedCgroup(t)
 	setLimit := func(mib int) {
 		if err := os.WriteFile(group+"/memory.limit_in_bytes", []byte(strconv.Itoa(mib<<20)), 0); err != nil {

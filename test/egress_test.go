@@ -180,7 +180,7 @@ func (g gatewayTest) secrets(t *testing.T) {
 
 func (g gatewayTest) fork(t *testing.T, box *harness.Sandbox) *harness.Sandbox {
 	var forks []struct{ Sandbox harness.Sandbox }
-	g.Call(t, "POST", box.Path()+"/fork", harness.Object{"count": 1}).Want(t, http.StatusCreated).Decode(t, &forks)
+	g.Call(t, "POST", box.Path()+"/fork", harness.Object{"count": 1, "memory": harness.SavesMemory()}).Want(t, http.StatusCreated).Decode(t, &forks)
 	forks[0].Sandbox.Server = g.Server
 	return &forks[0].Sandbox
 }

@@ -13,6 +13,7 @@ import (
 )
 
 func TestSandboxesOutliveAKilledKeeper(t *testing.T) {
+	harness.NeedsGVisor(t, "machines that outlive their keeper")
 	s := harness.Start(t, harness.Options{Flags: []string{"--pool", "0"}})
 	b := s.Create(t, nil)
 	b.Run(t, `echo kept > /dev/shm/memory; sleep 1000 &> /dev/null & echo $! > ~/pid`).OK(t)
@@ -59,6 +60,7 @@ func TestSandboxesOutliveAKilledKeeper(t *testing.T) {
 }
 
 func TestKillEndsASandboxWhoseKernelHangs(t *testing.T) {
+	harness.NeedsGVisor(t, "a kernel of its own")
 	t.Parallel()
 	s := startUnpooled(t, harness.Options{})
 	check := s.WatchLeaks(t)

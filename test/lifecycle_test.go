@@ -68,6 +68,15 @@ func wantMarks(t *testing.T, box *harness.Sandbox, want string) {
 	}
 }
 
+// wantSavedMarks checks a copy of a sandbox, which has the processes only if the tier saves memory.
+func wantSavedMarks(t *testing.T, box *harness.Sandbox, file, processes string) {
+	t.Helper()
+	if harness.SavesMemory() {
+		file += " " + processes
+	}
+	wantMarks(t, box, file)
+}
+
 func wantNotRunning(t *testing.T, box *harness.Sandbox) {
 	t.Helper()
 	box.Call(t, http.MethodGet, "/health", nil).Want(t, http.StatusBadGateway, "was not found")
@@ -83,7 +92,7 @@ func takeSnapshot(t *testing.T, box *harness.Sandbox, options harness.Object) st
 func forkInto(t *testing.T, box *harness.Sandbox, count int) (children []*harness.Sandbox) {
 	t.Helper()
 	var results []struct{ Sandbox *harness.Sandbox }
-	reply := box.Server.Call(t, http.MethodPost, box.Path()+"/fork", harness.Object{"count": count, "timeout": 600})
+	reply := box.Server.Call(t, http.MethodPost, box.Path()+"/fork", harness.Object{"count": count, "timeout": 600, "memory": harness.SavesMemory()})
 	reply.Want(t, http.StatusCreated).Decode(t, &results)
 	for _, result := range results {
 		child := result.Sandbox
@@ -111,7 +120,7 @@ func TestPausedSandboxHasNoProcessesAndResumesWhole(t *testing.T) {
 			leaveMarks(t, box, "a")
 			box.Pause(t)
 			harness.Eventually(t, func() error {
-				if left := s.Processes(); len(left) > idle {
+				if left := s.Processes(); len(left) > idle && harness.SavesMemory() {
 					return fmt.Errorf("a paused sandbox has processes: %v", left)
 				}
 				return nil
@@ -192,7 +201,9 @@ func TestForksHaveTheirOwnIdentityRandomnessAndFiles(t *testing.T) {
 	family := append(forkInto(t, parent, 3), parent)
 	seen := map[string]bool{}
 	for _, box := range family {
-		wantMarks(t, box, "a holds-a")
+		if box != parent {
+			wantSavedMarks(t, box, "a", "holds-a")
+		}
 		facts := strings.Fields(box.Run(t, `echo $E2B_SANDBOX_ID; od -An -N8 -tx8 /dev/urandom; echo mine > ~/mark`).OK(t))
 		if facts[0] != box.ID {
 			t.Fatalf("%s thinks that it is %s", box.ID, facts[0])
@@ -207,11 +218,12 @@ func TestForksHaveTheirOwnIdentityRandomnessAndFiles(t *testing.T) {
 	family[0].Call(t, http.MethodGet, "/envs", nil, "X-Access-Token", parent.AccessToken).Want(t, http.StatusUnauthorized)
 	parent.Call(t, http.MethodGet, "/envs", nil, "X-Access-Token", family[0].AccessToken).Want(t, http.StatusUnauthorized)
 	parent.Kill(t)
-	wantMarks(t, family[0], "mine holds-a")
+	wantSavedMarks(t, family[0], "mine", "holds-a")
 	family[0].Server.Call(t, http.MethodPost, family[0].Path()+"/fork", harness.Object{"count": 101}).Want(t, http.StatusBadRequest, "100")
 }
 
 func TestSnapshotOutlivesItsSourceAndRollbackKeepsTheID(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	s := harness.Shared(t)
 	box, stranger := s.Create(t, harness.Object{"envVars": harness.Object{"A": "source", "B": "source"}}), s.Create(t, nil)
 	leaveMarks(t, box, "a")
@@ -263,7 +275,7 @@ func TestRacingCallsEachGetAnAnswerFromTheContract(t *testing.T) {
 		for i, call := range calls {
 			wg.Go(func() {
 				time.Sleep(time.Duration((i+round)%len(calls)) * time.Millisecond)
-				reply, err := s.Try(call.method, call.before+box.Path()+call.after, harness.Object{})
+				reply, err := s.Try(call.method, call.before+box.Path()+call.after, harness.Object{"memory": call.after != "/fork" || harness.SavesMemory()})
 				if err != nil || !strings.Contains(call.allowed, fmt.Sprint(reply.Status)) || strings.Contains(string(reply.Body), `"error"`) {
 					t.Errorf("%s %s: %v, %v", call.method, call.after, reply, err)
 				}
@@ -331,6 +343,7 @@ func hostMemory(t *testing.T) int64 {
 }
 
 func TestWakingAndFilesOnlyFromTheCommandLine(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	t.Parallel()
 	s := startUnpooled(t, harness.Options{Flags: []string{"--max-timeout", "4m"}})
 	create := func(args ...string) *harness.Sandbox {

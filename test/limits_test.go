@@ -135,7 +135,12 @@ func TestSandboxThatStaysPastItsMemoryEndsWithThatReason(t *testing.T) {
 	s := harness.Shared(t)
 	box := withNeighbour(t, s, "memory", "256m")
 	// No process holds this memory, so killing them frees none of it.
-	_, _ = box.TryRun("root", "mount -t tmpfs -o size=2g fill /mnt && fallocate -l 1500M /mnt/fill")
+	fill := "mount -t tmpfs -o size=2g fill /mnt && fallocate -l 1500M /mnt/fill"
+	if harness.OnContainers() {
+		harness.NeedsRoot(t, "whose cgroups count memory that no process holds")
+		fill = "fallocate -l 120M /dev/shm/fill; " + python(`import ctypes as c; l = c.CDLL(None); l.shmat.restype = c.c_void_p; n = 1500 << 20; c.memset(l.shmat(l.shmget(0, n, 0o600), None, 0), 1, n)`)
+	}
+	_, _ = box.TryRun("root", fill)
 	harness.Eventually(t, func() error {
 		if reply := s.Call(t, "GET", box.Path(), nil); reply.Status != http.StatusNotFound {
 			return fmt.Errorf("the sandbox is still there: %v", reply)
@@ -211,6 +216,9 @@ func hostCPU(s *harness.Server) (total time.Duration) {
 }
 
 func TestFullDiskIsAnErrorInTheGuest(t *testing.T) {
+	if harness.OnContainers() {
+		harness.NeedsRoot(t, "to cap a container's disk")
+	}
 	t.Parallel()
 	box := withNeighbour(t, harness.Shared(t), "disk", "64m")
 	wantNoSpace(t, box.Run(t, "dd if=/dev/zero of=/tmp/fill bs=4M count=50"))

@@ -85,6 +85,7 @@ func TestHangUpRestartsOnTheNewProgramUnlessItIsBroken(t *testing.T) {
 }
 
 func TestStoppedServersSandboxesSurviveARebootAndAMove(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	s := startUnpooled(t, harness.Options{})
 	box, paused := s.Create(t, nil), s.Create(t, nil)
 	leaveMarks(t, box, "a")
@@ -126,7 +127,7 @@ func TestPowerLossEndsOnlyWhatWasNotDrained(t *testing.T) {
 	if reason := awaitState(t, brief, "ended").EndReason; reason != "timeout" {
 		t.Fatalf("the drained sandbox with a near deadline ended by %q", reason)
 	}
-	wantMarks(t, drained, "a holds-a")
+	wantSavedMarks(t, drained, "a", "holds-a")
 	drained.Kill(t)
 	check()
 }

@@ -50,6 +50,7 @@ func damage(t *testing.T, dir string, files bool, script string) (name string) {
 }
 
 func TestDamagedSaveIsRefusedByNameAndHarmsNothingElse(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	const cut, alter = `truncate -s -1 "$0"`, `printf altered | dd of="$0" bs=1 seek=700 conv=notrunc`
 	s := startUnpooled(t, harness.Options{})
 	box := s.Create(t, nil)
@@ -77,6 +78,7 @@ func TestDamagedSaveIsRefusedByNameAndHarmsNothingElse(t *testing.T) {
 }
 
 func TestFullDiskFailsThePauseAndNotTheSandbox(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	s := harness.NewServer(t, harness.Options{Flags: []string{"--pool", "0", "--disk-reserve", "0"}})
 	saves := filepath.Join(s.Data, "saves")
 	if err := os.Mkdir(saves, 0o700); err != nil {
@@ -126,6 +128,7 @@ func TestWriterIsHeldAtTheReserveAndCanBeKilled(t *testing.T) {
 }
 
 func TestCollectionRemovesOnlyWhatNothingNeeds(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	s := startUnpooled(t, harness.Options{Flags: []string{"--ended-retention", "0s"}})
 	box, ended := s.Create(t, nil), s.Create(t, nil)
 	leaveMarks(t, box, "a")
@@ -166,6 +169,7 @@ func TestPausedRetentionEndsASandboxAndSaysSo(t *testing.T) {
 }
 
 func TestChangedHostTemplateCostsOnlyTheMemory(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	s := startUnpooled(t, harness.Options{Flags: []string{"--allow-host-template"}})
 	box := s.Create(t, harness.Object{"templateID": "host"})
 	leaveMarks(t, box, "a")

@@ -66,6 +66,7 @@ func keptBuilds(t *testing.T, s *harness.Server) (current string, count int, err
 }
 
 func TestAnUpgradeLosesNothing(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	next, installed := buildNextRelease(t), harness.Dir(t)
 	for _, name := range upgradePrograms {
 		replaceProgram(t, filepath.Join(installed, name), harness.Program(name))

@@ -68,14 +68,22 @@ func TestHostMountsAreUsedAsTheirOwnerAndNoFurther(t *testing.T) {
 		box.Pause(t)
 		box.Connect(t)
 		box.Run(t, "echo ' again' >>/work/users").OK(t)
+		// The host's FIFO has this in it. A container finds an empty one of its own.
+		pipe, err := os.OpenFile(docs+"/pipe", os.O_RDWR, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer pipe.Close()
+		_, _ = pipe.WriteString("MARKER")
+		pipeRefusal := map[string]string{harness.GVisor: "not permitted", harness.Container: "0 bytes"}[s.Tier]
 		for script, refusal := range map[string]string{
 			"chmod 777 /docs/guide": "Read-only",
 			"touch /docs/new":       "Read-only",
-			"mount -o remount,rw,bind /view; echo x >/view/users": "Read-only",
-			"ln /docs/guide /work/guide":                          "cross-device",
-			"cat /work/out/key /.hutch/shares/*/../secret/key":    "No such file",
-			"mknod /work/null c 1 3":                              "not permitted",
-			"cat /docs/pipe":                                      "not permitted",
+			"mount -o remount,rw,bind /view; echo x >/view/users":                          "Read-only",
+			"ln /docs/guide /work/guide":                                                   "cross-device",
+			"cat /work/out/key /.hutch/shares/*/../secret/key":                             "No such file",
+			"mknod /work/null c 1 3":                                                       "not permitted",
+			`dd if=/docs/pipe iflag=nonblock count=1 && false`:                             pipeRefusal,
 			python(`import socket; socket.socket(socket.AF_UNIX).connect("/docs/socket")`): "Error",
 		} {
 			if result := box.RunAs(t, "root", script); result.Code == 0 || !strings.Contains(result.Stderr, refusal) || result.Stdout != "" {
@@ -99,6 +107,7 @@ func TestHostMountsAreUsedAsTheirOwnerAndNoFurther(t *testing.T) {
 }
 
 func TestRootsDirectoryIsNeverUsedAsRoot(t *testing.T) {
+	harness.NeedsRoot(t, "to refuse root's rights")
 	t.Parallel()
 	dir := harness.Dir(t)
 	if err := errors.Join(os.WriteFile(dir+"/public", []byte("public"), 0o644), os.WriteFile(dir+"/private", []byte("MARKER"), 0o600)); err != nil {
@@ -133,6 +142,9 @@ func TestMountsOutliveAKilledServerAndAMove(t *testing.T) {
 		send("killed")
 		s.Call(t, http.MethodDelete, "/volumes/"+volume.VolumeID, nil).Want(t, http.StatusConflict)
 
+		if !harness.SavesMemory() {
+			return // the process would not outlive the move
+		}
 		s.Stop(t)
 		s.KillAll(t)
 		moved := filepath.Join(harness.Dir(t), "moved")
@@ -151,6 +163,7 @@ func TestMountsOutliveAKilledServerAndAMove(t *testing.T) {
 }
 
 func TestGuestCannotOutstayItsDeadlineByBeingUnsavable(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	t.Parallel()
 	s := startUnpooled(t, harness.Options{})
 	s.Call(t, http.MethodPost, "/volumes", harness.Object{"name": "scratch"}).Want(t, http.StatusCreated)

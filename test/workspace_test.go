@@ -318,7 +318,11 @@ func TestApplyDuringARunWritesOnlyWhatWasReviewed(t *testing.T) {
 
 func TestWorkSurvivesEveryWayThatARunEnds(t *testing.T) {
 	d := newDesk(t, true, smallRepo)
-	killKernel := func(*liveRun) {
+	killKernel := func(run *liveRun) {
+		if harness.OnContainers() { // there is no such kernel, and a keeper takes its containers with it
+			d.sh(fmt.Sprintf(`kill -9 $(cat /proc/%d/task/*/children)`, run.cmd.Process.Pid))
+			return
+		}
 		d.sh(`for exe in /proc/[0-9]*/exe; do p=${exe%/exe}; if grep -qsaP 'hutch-gvisor\0kernel' $p/cmdline && ls -l $p/fd 2>/dev/null | grep -q "$HUTCH_DATA"; then kill -9 ${p#/proc/}; fi; done`)
 	}
 	signal := func(s syscall.Signal) func(*liveRun) { return func(r *liveRun) { _ = r.cmd.Process.Signal(s) } }

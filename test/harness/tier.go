@@ -27,6 +27,9 @@ func Tier() string { return *tierFlag }
 // OnContainers reports whether that is the container tier.
 func OnContainers() bool { return Tier() == Container }
 
+// SavesMemory reports whether its forks and snapshots can have memory.
+func SavesMemory() bool { return !OnContainers() }
+
 // Rootless reports whether a server whose test does not ask for an ordinary user gets one.
 func Rootless() bool { return *userFlag || os.Geteuid() != 0 }
 

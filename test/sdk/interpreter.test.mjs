@@ -95,7 +95,7 @@ describe("every language", () => {
     }
   });
 
-  test("a fork keeps its variables and draws other random numbers", async (t) => {
+  test("a fork keeps its variables and draws other random numbers", { skip: process.env.HUTCH_TEST_TIER === "container" }, async (t) => {
     const numpy = ["import numpy; float(numpy.random.rand())", {}];
     const draws = [numpy, ...Object.entries(languages).map(([language, cells]) => [cells.random, { language }])];
     for (const draw of draws) await run(sandbox, ...draw);

@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	gofs "github.com/hanwen/go-fuse/v2/fs"
@@ -31,6 +32,8 @@ type Users struct{ FromGuest, ToGuest func(id uint32) uint32 }
 type tree struct {
 	*folder.Folder
 	users Users
+	// inert counts the FIFOs and sockets.
+	inert atomic.Int64
 
 	mu sync.Mutex
 	// open has each file and directory that the guest holds, and its node.
@@ -83,7 +86,7 @@ func (t *tree) connect(device string, readOnly bool) (*os.File, *fuse.Server, er
 	}
 	// With no timeouts, what others change shows at once.
 	quiet := log.New(io.Discard, "", 0)
-	settings := &gofs.Options{NullPermissions: true, Logger: quiet, MountOptions: fuse.MountOptions{
+	settings := &gofs.Options{FirstAutomaticIno: 1 << 63, NullPermissions: true, Logger: quiet, MountOptions: fuse.MountOptions{
 		Logger: quiet, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
 		PanicHandler: func(any) fuse.Status { return fuse.EIO },
 	}}

@@ -44,6 +44,10 @@ func (t *tree) newAttrs(ctx context.Context, parent *unix.Statx_t, mode uint32, 
 
 // Lookup implements fs.NodeLookuper.
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
+	if child := n.inertChild(name); child != nil {
+		out.Attr = child.describe()
+		return &child.Inode, 0
+	}
 	return n.child(ctx, out, func(dir int, _ *unix.Statx_t) (int, error) { return n.tree.Child(dir, name) })
 }
 
@@ -54,11 +58,6 @@ func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.En
 	})
 }
 
-// Mknod implements fs.NodeMknoder. The host gets no device, FIFO or socket.
-func (*node) Mknod(context.Context, string, uint32, uint32, *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
-	return nil, unix.EPERM
-}
-
 // Symlink implements fs.NodeSymlinker.
 func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
 	return n.child(ctx, out, func(dir int, _ *unix.Statx_t) (int, error) { return n.tree.Symlink(dir, name, target) })
@@ -66,8 +65,12 @@ func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.Entry
 
 // Link implements fs.NodeLinker.
 func (n *node) Link(ctx context.Context, target gofs.InodeEmbedder, name string, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
+	source, ok := target.(*node)
+	if !ok {
+		return nil, unix.EPERM
+	}
 	return n.child(ctx, out, func(dir int, _ *unix.Statx_t) (made int, err error) {
-		if failure := target.(*node).with(func(handle int, _ *unix.Statx_t) (err error) {
+		if failure := source.with(func(handle int, _ *unix.Statx_t) (err error) {
 			made, err = n.tree.Link(dir, name, handle)
 			return err
 		}); failure != 0 {
@@ -79,6 +82,9 @@ func (n *node) Link(ctx context.Context, target gofs.InodeEmbedder, name string,
 
 // Unlink implements fs.NodeUnlinker.
 func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
+	if n.forgetInert(name) {
+		return 0
+	}
 	return n.with(func(dir int, _ *unix.Statx_t) error { return n.tree.Unlink(dir, name, 0) })
 }
 
@@ -89,6 +95,9 @@ func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
 
 // Rename implements fs.NodeRenamer.
 func (n *node) Rename(_ context.Context, name string, newParent gofs.InodeEmbedder, newName string, flags uint32) syscall.Errno {
+	if n.inertChild(name) != nil || newParent.(*node).inertChild(newName) != nil {
+		return unix.EXDEV // on which mv makes it anew
+	}
 	return n.with(func(from int, _ *unix.Statx_t) error {
 		return newParent.(*node).with(func(to int, _ *unix.Statx_t) error { return n.tree.Rename(from, name, to, newName, uint(flags)) })
 	})

@@ -210,12 +210,16 @@ func (u unheard) Header() http.Header       { return http.Header(u) }
 func (unheard) Write(p []byte) (int, error) { return len(p), nil }
 func (unheard) WriteHeader(int)             {}
 
-// close waits for the session's calls, which its end has stopped, and then
-// discards its sandbox.
-func (s *hosted) close() error {
+// disconnect waits for the session's calls, which its end has stopped.
+func (s *hosted) disconnect() {
 	for connection := range s.protocol.Sessions() {
 		_ = connection.Close()
 	}
+}
+
+// close follows the session's end.
+func (s *hosted) close() error {
+	s.disconnect()
 	if errors.Is(context.Cause(s.life), errStopping) {
 		return nil
 	}

@@ -111,6 +111,8 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case err != nil:
 		return err
+	case h.MaxSessions == 0:
+		return refuse(http.StatusForbidden, "this server's operator has turned MCP off, with --mcp-max-sessions 0")
 	case r.Method != http.MethodPost && r.Method != http.MethodDelete:
 		// The server says nothing unasked, so it has no stream to offer a GET.
 		return refuse(http.StatusMethodNotAllowed, "this is MCP's streamable HTTP transport, which takes POST and DELETE")
@@ -129,8 +131,10 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	s.post(w, r)
-	if id == "" && !s.connected() {
-		s.end(nil) // It was no initialize, or a bad one.
+	// It was no initialize, or a bad one, or it lost a race with the session's end.
+	if id == "" && (!s.connected() || s.life.Err() != nil) {
+		s.end(nil)
+		s.disconnect()
 	}
 	return nil
 }
@@ -207,9 +211,12 @@ func (h *Handler) findOrAdd(r *http.Request, who caller, id string) (s *hosted, 
 		if s, err = h.host(r, who, id); err != nil {
 			return nil, false, err
 		}
-		if err := h.makeRoom(who, id == ""); err != nil {
-			s.end(nil)
-			return nil, false, err
+		// One that an earlier server left has had its place.
+		if id == "" {
+			if err := h.makeRoom(who); err != nil {
+				s.end(nil)
+				return nil, false, err
+			}
 		}
 		if h.sessions[who.Project] == nil {
 			h.sessions[who.Project] = map[string]*hosted{}
@@ -223,7 +230,7 @@ func (h *Handler) findOrAdd(r *http.Request, who caller, id string) (s *hosted, 
 
 // makeRoom needs h.mu. Many clients never end their sessions, so a new one may
 // take the place of its key's longest idle one that never had a sandbox.
-func (h *Handler) makeRoom(who caller, mayEvict bool) error {
+func (h *Handler) makeRoom(who caller) error {
 	var spare *hosted
 	live := 0
 	for _, s := range h.sessions[who.Project] {
@@ -236,11 +243,9 @@ func (h *Handler) makeRoom(who caller, mayEvict bool) error {
 		}
 	}
 	switch {
-	case h.MaxSessions == 0:
-		return refuse(http.StatusForbidden, "this server's operator has turned MCP off, with --mcp-max-sessions 0")
 	case live < h.MaxSessions:
 		return nil
-	case !mayEvict || spare == nil:
+	case spare == nil:
 		return refuse(http.StatusTooManyRequests, "project %s has %d MCP sessions, which is --mcp-max-sessions; end one, or wait for one to expire", who.Project, live)
 	}
 	spare.end(nil)

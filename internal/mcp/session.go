@@ -41,6 +41,8 @@ type session struct {
 	box  *machine
 	// made is set once there has been a sandbox.
 	made bool
+	// amended is set if a person may have changed the last one's network policy.
+	amended bool
 }
 
 // machine is a session's sandbox.
@@ -87,28 +89,10 @@ func (s *session) ready(ctx context.Context, work time.Duration) (*machine, erro
 	return s.box, err
 }
 
-// budgets are the limits that last one sandbox's life.
-var budgets = []string{"hutch.max-requests", "hutch.max-secret-uses", "hutch.max-bytes-sent"}
-
-// rationed reports that a second sandbox would widen the network policy.
-func (s *session) rationed() bool {
-	return slices.ContainsFunc(budgets, func(key string) bool { return s.Request.Metadata[key] != "" })
-}
-
-const noSecondSandbox = "this session has a network budget, which a new sandbox would renew, so only the user can start another, by reconnecting"
-
-// next says what follows the end of a sandbox.
-func (s *session) next() string {
-	if s.rationed() {
-		return noSecondSandbox
-	}
-	return "the next call gets a fresh one"
-}
-
 // create outlasts its call, so that a sandbox is never made and then forgotten.
 func (s *session) create(work time.Duration) error {
-	if s.made && s.rationed() {
-		return errors.New("the sandbox has ended, and " + noSecondSandbox)
+	if s.made && s.barToAnother() != "" {
+		return errors.New("the sandbox has ended; " + s.next())
 	}
 	if err := s.life.Err(); err != nil {
 		return err
@@ -170,6 +154,9 @@ func (s *session) renew(ctx context.Context, work time.Duration) error {
 	detail := inspection.Sandbox
 	if client.Status(err) == http.StatusNotFound {
 		detail.State, detail.EndReason, err = "ended", "its record has expired", nil
+	}
+	if err == nil {
+		s.amended = !keepsPolicy(detail, s.Request) || s.amended && detail.State == "ended"
 	}
 	switch {
 	case err != nil:

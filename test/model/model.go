@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 // Turn is one reply of the model: a call of Tool if that is set, or else Text.
@@ -97,7 +99,7 @@ var dialects = map[string]dialect{
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	text, _ := io.ReadAll(r.Body)
+	text := readBody(r)
 	request := Request{Method: r.Method, Path: r.URL.Path, Header: r.Header, Body: string(text)}
 	var body node
 	var found dialect
@@ -121,6 +123,17 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		http.NotFound(w, r)
 	}
+}
+
+// readBody undoes the compression that Codex uses.
+func readBody(r *http.Request) []byte {
+	text, _ := io.ReadAll(r.Body)
+	if r.Header.Get("Content-Encoding") == "zstd" {
+		decoder, _ := zstd.NewReader(nil)
+		defer decoder.Close()
+		text, _ = decoder.DecodeAll(text, nil)
+	}
+	return text
 }
 
 type object = map[string]any

@@ -62,61 +62,64 @@ func madeUp() []skeleton.Entry {
 func borrow(host string) ([]skeleton.Entry, error) {
 	etc := filepath.Join(host, "etc")
 	var entries []skeleton.Entry
-	var visit func(name string) error
-	visit = func(name string) error {
-		entry, ok, err := read(filepath.Join(etc, name))
-		if !ok {
-			return err
+	var visit func(dir string, whole bool) error
+	visit = func(dir string, whole bool) error {
+		children, err := os.ReadDir(filepath.Join(etc, dir))
+		if err != nil {
+			return ignoreAbsent(err)
 		}
-		entry.Path = path.Join("/etc", name)
-		entries = append(entries, entry)
-		if !entry.Mode.IsDir() {
-			return nil
-		}
-		return eachWanted(etc, name, visit)
-	}
-	err := eachWanted(etc, "", visit)
-	return entries, err
-}
-
-// eachWanted visits the children of dir that are borrowed or lead to what is.
-func eachWanted(etc, dir string, visit func(name string) error) error {
-	children, err := os.ReadDir(filepath.Join(etc, dir))
-	if err != nil {
-		return ignoreAbsent(err)
-	}
-	for _, child := range children {
-		if name := path.Join(dir, child.Name()); wanted(name, child.IsDir()) {
-			if err := visit(name); err != nil {
+		for _, child := range children {
+			name := path.Join(dir, child.Name())
+			borrowed, leadsOn := whole, false
+			if !whole {
+				borrowed, leadsOn = match(name)
+			}
+			if !borrowed && (!leadsOn || !child.IsDir()) {
+				continue
+			}
+			entry, ok, err := read(etc+"/"+name, child.Type())
+			if ok {
+				entry.Path = "/etc/" + name
+				entries = append(entries, entry)
+			}
+			if ok && entry.Mode.IsDir() {
+				err = visit(name, borrowed)
+			}
+			if err != nil {
 				return err
 			}
 		}
+		return nil
 	}
-	return nil
+	err := visit("", false)
+	return entries, err
 }
 
-func wanted(name string, isDir bool) bool {
-	parts := strings.Split(name, "/")
+// match reports whether name is one of borrowedNames, or may be a folder above one.
+func match(name string) (borrowed, leadsOn bool) {
+	depth := strings.Count(name, "/") + 1
 	for _, pattern := range borrowedNames {
-		patterns := strings.Split(pattern, "/")
-		common := min(len(parts), len(patterns))
-		matches, _ := path.Match(path.Join(patterns[:common]...), path.Join(parts[:common]...))
-		if matches && (isDir || len(parts) >= len(patterns)) {
-			return true
+		parts := strings.SplitAfterN(pattern, "/", depth+1)
+		if len(parts) > depth {
+			pattern = pattern[:len(pattern)-len(parts[depth])-1]
+		}
+		if ok, _ := path.Match(pattern, name); ok {
+			borrowed, leadsOn = borrowed || len(parts) == depth, true
 		}
 	}
-	return false
+	return borrowed, leadsOn
 }
 
-func read(source string) (entry skeleton.Entry, ok bool, err error) {
+func read(source string, kind fs.FileMode) (entry skeleton.Entry, ok bool, err error) {
+	if kind == fs.ModeSymlink {
+		target, err := os.Readlink(source)
+		return skeleton.Entry{Mode: fs.ModeSymlink, Text: target}, err == nil, ignoreAbsent(err)
+	}
 	info, err := os.Lstat(source)
 	if err != nil {
 		return entry, false, ignoreAbsent(err)
 	}
 	switch mode := info.Mode(); {
-	case mode.Type() == fs.ModeSymlink:
-		target, err := os.Readlink(source)
-		return skeleton.Entry{Mode: fs.ModeSymlink, Text: target}, err == nil, ignoreAbsent(err)
 	case mode.IsDir() && mode&0o005 == 0o005:
 		return skeleton.Entry{Mode: fs.ModeDir | 0o755}, true, nil
 	case mode.IsRegular() && mode&0o004 != 0 && info.Size() <= maxBorrowed:

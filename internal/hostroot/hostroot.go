@@ -4,12 +4,14 @@
 package hostroot
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -55,16 +57,27 @@ func skeletonOf(host, dir string) ([]string, error) {
 		return nil, err
 	}
 	defer root.Close()
+	// A root opens each folder on a path anew, and most entries share theirs.
+	folders := map[string]*os.Root{}
 	for _, entry := range append(entries, borrowed...) {
-		if err := create(root, entry); err != nil {
+		folder, name := path.Split(entry.Path)
+		if folders[folder] == nil {
+			if folders[folder], err = root.OpenRoot("." + folder); err == nil {
+				defer folders[folder].Close()
+			}
+		}
+		if err == nil {
+			err = create(folders[folder], cmp.Or(name, "."), entry)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("making the host template's root: %w", err)
 		}
 	}
 	return shown, nil
 }
 
-func create(root *os.Root, entry skeleton.Entry) error {
-	name, mode := "."+entry.Path, entry.Mode
+func create(root *os.Root, name string, entry skeleton.Entry) error {
+	mode := entry.Mode
 	if entry.Owner != 0 {
 		mode |= 0o022
 	}

@@ -8,7 +8,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hutch
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: build dist web-assets serve test bench lint generate
+.PHONY: build dist web-assets serve test test-matrix bench lint generate
 
 build:
 	@scripts/web-assets || echo "Going on without it: the dashboard will have a plain terminal." >&2
@@ -32,6 +32,19 @@ test:
 	$(MAKE) --no-print-directory web-assets build
 	go run ./test/fixture/prepare
 	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=40m $(ARGS) ./...
+	@[ "$$(id -u)" != 0 ] || $(BLACK_BOX) -run '$(ON_CONTAINERS)' $(ARGS) -isolation container
+
+BLACK_BOX = HUTCH_TEST_BIN=$(CURDIR)/bin go test ./test -count=1 -timeout=60m
+# The tests that lean most on a tier. Several run both as root and as a user.
+ON_CONTAINERS := ThroughTheSDK|^TestGateway|HostTemplateShows|HostMountsAreUsed|MemoryHog|ForkLoopGets|FullDiskIsAnError|WithoutCgroups|OutliveAKilledServer$$|PreviewShows|RunNeedsNoServer|RunLeavesNothing|WorkComesBackWhole|WorkspaceHidesSecrets
+
+# Every black-box test on each tier, as root and as an ordinary user. It needs root.
+test-matrix: build
+	go run ./test/fixture/prepare
+	$(BLACK_BOX) $(ARGS)
+	$(BLACK_BOX) $(ARGS) -user
+	$(BLACK_BOX) $(ARGS) -isolation container
+	$(BLACK_BOX) $(ARGS) -isolation container -user
 
 # Groups of rows go in ARGS: make bench ARGS='create pause'
 bench: build

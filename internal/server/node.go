@@ -94,7 +94,7 @@ type node struct {
 func assemble(ctx context.Context, p *plan) (*node, error) {
 	n := &node{plan: p, failed: make(chan error, 1)}
 	n.stopping, n.stop = context.WithCancel(context.WithoutCancel(ctx))
-	for _, step := range []func(context.Context) error{n.openStore, n.openRecords, n.openMetrics, n.openGateway, n.openVolumes, n.recallKept, n.openSandboxes, n.openBuilds} {
+	for _, step := range []func(context.Context) error{n.openRuntimes, n.openStore, n.openRecords, n.openMetrics, n.openGateway, n.openVolumes, n.recallKept, n.openSandboxes, n.openBuilds} {
 		if err := step(ctx); err != nil {
 			n.stop()
 			return nil, errors.Join(err, n.closeParts())
@@ -177,8 +177,8 @@ func (n *node) openVolumes(ctx context.Context) (err error) {
 	return err
 }
 
-func (n *node) openSandboxes(ctx context.Context) (err error) {
-	n.openCatalog()
+// openRuntimes comes first, so that a tier can get ready while the rest opens.
+func (n *node) openRuntimes(ctx context.Context) error {
 	for _, tier := range n.settings.Isolation {
 		rt, err := tiers[tier](ctx, n.plan)
 		if err != nil {
@@ -186,6 +186,11 @@ func (n *node) openSandboxes(ctx context.Context) (err error) {
 		}
 		n.runtimes, n.undo = append(n.runtimes, rt), append(n.undo, rt.Close)
 	}
+	return nil
+}
+
+func (n *node) openSandboxes(ctx context.Context) (err error) {
+	n.openCatalog()
 	n.sandboxes, err = sandbox.Open(ctx, sandbox.Options{
 		Settings: n.settings.Sandbox, Runtimes: n.runtimes, Store: n.store.Lifecycle(n.sealer),
 		Templates: n.templates, Volumes: n.mounts, Gateway: n.gateway, Quotas: n.quotas, Audit: n.recorder(), Log: n.log,

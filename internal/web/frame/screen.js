@@ -32,6 +32,7 @@ function showTerminal(port) {
   terminal.onBinary((text) => send({ input: Uint8Array.from(text, (byte) => byte.charCodeAt(0)) }));
   terminal.attachCustomKeyEventHandler((event) => {
     if (event.key === "Escape" && event.shiftKey) {
+      event.preventDefault();
       if (event.type === "keydown") send({ leave: true });
       return false;
     }
@@ -40,17 +41,16 @@ function showTerminal(port) {
   });
   document.addEventListener("copy", () => setTimeout(() => terminal.clearSelection()));
 
-  const measure = () => {
-    if (innerHeight > 0) fit.fit();
-    send({ size: { cols: terminal.cols, rows: terminal.rows } });
-  };
-  addEventListener("resize", measure);
+  const refit = () => innerHeight > 0 && fit.fit();
+  refit();
+  send({ size: { cols: terminal.cols, rows: terminal.rows } });
+  terminal.onResize((size) => send({ size }));
+  addEventListener("resize", refit);
   addEventListener("focus", () => terminal.focus());
   port.onmessage = ({ data }) => {
     if (data === "focus") terminal.focus();
     else terminal.write(data, () => send({ written: true }));
   };
-  measure();
 }
 
 addEventListener("message", (event) => {

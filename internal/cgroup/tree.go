@@ -249,3 +249,9 @@ func sweepTree(dir string) {
 	}
 	_ = unix.Rmdir(dir)
 }
+
+// Remove removes a tree that has no group, and reports whether it could. On
+// cgroup v2 it cannot while the keeper lives.
+func (t Tree) Remove() bool {
+	return !slices.ContainsFunc(t.all(), func(dir string) bool { return unix.Rmdir(dir) != nil })
+}

@@ -24,7 +24,7 @@ var tiers = map[string]func(context.Context, *plan) (sandbox.Runtime, error){
 
 // ContainerOptions returns the part of the container tier's options that the operator chooses.
 func (s *Settings) ContainerOptions() container.Options {
-	return container.Options{Settings: s.Container, UID: s.GVisor.UID, Programs: s.GVisor.Programs}
+	return container.Options{Settings: s.Container, UID: s.GVisor.UID, Programs: s.GVisor.Programs, Disk: int64(s.Sandbox.Disk)}
 }
 
 func tierNames() []string { return slices.Sorted(maps.Keys(tiers)) }

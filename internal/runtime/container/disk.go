@@ -25,6 +25,39 @@ const (
 	maxBlanks = 16
 )
 
+// spareDisk is a disk that is made ahead of its machine, since setting up a
+// loop device is mostly a wait of many milliseconds.
+type spareDisk struct {
+	size int64
+	// made yields the disk, or nil if it could not be made.
+	made chan *os.File
+}
+
+// prepareDisk begins a spare disk of size bytes, in place of any other.
+func (r *Runtime) prepareDisk(size int64) {
+	spare := &spareDisk{size, make(chan *os.File, 1)}
+	go func() {
+		disk, _ := r.newDisk(size) // takeDisk tries again, and reports why
+		spare.made <- disk
+	}()
+	go r.spare.Swap(spare).discard()
+}
+
+func (s *spareDisk) discard() {
+	if s != nil {
+		_ = (<-s.made).Close()
+	}
+}
+
+func (r *Runtime) takeDisk(size int64) (*os.File, error) {
+	if spare := r.spare.Load(); spare != nil && spare.size == size && r.spare.CompareAndSwap(spare, nil) {
+		if disk := <-spare.made; disk != nil {
+			return disk, nil
+		}
+	}
+	return r.newDisk(size)
+}
+
 // newDisk returns a detached mount of an empty file system of size bytes, in a
 // sparse file that has no name. So a guest's files are capped, and go with it.
 func (r *Runtime) newDisk(size int64) (*os.File, error) {

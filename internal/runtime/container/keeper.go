@@ -36,6 +36,8 @@ type keeper struct {
 	watch      *watch
 	// reaped is closed when the last keeper that this process started is gone.
 	reaped chan struct{}
+	// cgroups are that keeper's.
+	cgroups cgroup.Tree
 }
 
 // watch is the connection on which one keeper process reports.
@@ -213,7 +215,10 @@ func (k *keeper) close() {
 		_ = w.conn.Close()
 		machines = w.all()
 	}
-	if k.runtime.opts.Attached || len(machines) == 0 {
+	if k.runtime.opts.Attached && k.watch != nil && len(machines) == 0 && k.cgroups.Remove() {
+		// All that is left is for Linux to take down namespaces, which nobody need wait for.
+		k.removeFolder()
+	} else if k.runtime.opts.Attached || len(machines) == 0 {
 		k.removeOnceGone()
 		for _, m := range machines {
 			m.end(protocol.Status{Exit: sandbox.EndKilled})
@@ -231,10 +236,8 @@ func (k *keeper) removeOnceGone() bool {
 			continue
 		}
 		if err == nil {
-			if err := errors.Join(os.RemoveAll(k.dir), lock.Close()); err != nil {
-				k.runtime.log.Warn("cannot remove a keeper's folder", "error", err)
-			}
-			_ = os.Remove(filepath.Dir(k.dir)) // fails while another build has one
+			k.removeFolder()
+			_ = lock.Close()
 			if k.reaped != nil {
 				<-k.reaped
 			}
@@ -243,4 +246,11 @@ func (k *keeper) removeOnceGone() bool {
 		return true
 	}
 	return false
+}
+
+func (k *keeper) removeFolder() {
+	if err := os.RemoveAll(k.dir); err != nil {
+		k.runtime.log.Warn("cannot remove a keeper's folder", "error", err)
+	}
+	_ = os.Remove(filepath.Dir(k.dir)) // fails while another build has one
 }

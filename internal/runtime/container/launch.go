@@ -62,6 +62,7 @@ func (k *keeper) launch(lock *os.File) (_ fdconn.Conn, err error) {
 	if !r.opts.Attached {
 		config.Cgroup = config.Cgroup.WithFreezer(pid, users.UID, users.GID)
 	}
+	k.cgroups = config.Cgroup
 	r.lost.Store(new(r.cgroupGaps(config.Cgroup.Unenforced, config.Cgroup.CanFreeze())))
 	sent := maps.Clone(files)
 	sent[protocol.GuestProgram] = r.guest

@@ -47,6 +47,8 @@ type Options struct {
 	// folder of hutch-guest. Both may be zero, for the defaults.
 	UID      int
 	Programs string
+	// Disk, if not zero, is the size that the first machine will probably have.
+	Disk int64
 	// Keeper is the path of hutch, if that is not this program.
 	Keeper string
 	Log    *slog.Logger
@@ -61,6 +63,7 @@ type Runtime struct {
 	// guest is held open, so that an upgrade does not change it under this build.
 	guest  *os.File
 	images imageMounts
+	spare  atomic.Pointer[spareDisk]
 	// lost is what the latest keeper's cgroups really lack.
 	lost atomic.Pointer[[]string]
 
@@ -95,6 +98,9 @@ func Open(_ context.Context, opts Options) (*Runtime, error) {
 	if opts.Attached {
 		// Its one machine is about to be asked for, and that call reports a failure.
 		go func() { _, _ = r.keeper(r.build).connect() }()
+		if opts.Disk > 0 && r.host.noDiskCap == nil {
+			r.prepareDisk(opts.Disk)
+		}
 	}
 	return r, nil
 }
@@ -167,7 +173,7 @@ func (r *Runtime) Start(ctx context.Context, spec sandbox.MachineSpec) (sandbox.
 		err = r.openImage(spec.Root.Image, files)
 	}
 	if err == nil && r.host.noDiskCap == nil {
-		files[protocol.DiskMount], err = r.newDisk(spec.Limits.Disk)
+		files[protocol.DiskMount], err = r.takeDisk(spec.Limits.Disk)
 	}
 	if err == nil {
 		err = r.openShares(spec.Shares, &request, files)
@@ -178,6 +184,9 @@ func (r *Runtime) Start(ctx context.Context, spec sandbox.MachineSpec) (sandbox.
 	m, err := r.keeper(r.build).start(ctx, request, files)
 	if err != nil {
 		return nil, hostside.NoSpace(err)
+	}
+	if !r.opts.Attached && r.host.noDiskCap == nil && r.spare.Load() == nil {
+		r.prepareDisk(spec.Limits.Disk)
 	}
 	return m, nil
 }
@@ -246,6 +255,7 @@ func (r *Runtime) Close() error {
 	for _, k := range keepers {
 		k.close()
 	}
+	r.spare.Swap(nil).discard()
 	r.images.keepOnly(nil)
 	return r.guest.Close()
 }

@@ -39,8 +39,9 @@ type keeper struct {
 	// devices holds "net/tun" and "fuse".
 	devices string
 	// guest is the store's copy of hutch-guest.
-	guest *item
-	proc  folder.Proc
+	guest    *item
+	proc     folder.Proc
+	children *reaper
 	// keyring names a session keyring that is not the user's.
 	keyring string
 
@@ -66,6 +67,7 @@ func Main() error {
 		return err
 	}
 	k := &keeper{machines: map[string]*machine{}, watches: map[fdconn.Conn]bool{}, devices: "/dev", keyring: "hutch-" + rand.Text()}
+	k.children = newReaper()
 	files, err := first.Receive(&k.config)
 	if err == nil {
 		err = k.setUp(files)

@@ -36,7 +36,7 @@ type machine struct {
 
 	// turn is held to change the machine. The fields below are set as it starts.
 	turn  sync.Mutex
-	init  *os.Process
+	init  *child
 	group *cgroup.Group
 	wire  *wire
 	disk  *disk
@@ -55,7 +55,7 @@ func (m *machine) status() protocol.Status {
 
 // supervise guards a machine that has started, until it stops.
 func (k *keeper) supervise(m *machine) {
-	kill := func() { _ = m.init.Kill() }
+	kill := func() { _ = m.init.Kill() } // after its release, this does nothing
 	defer context.AfterFunc(m.ctx, kill)()
 	stopGuard := m.group.Guard(cgroup.Guest{Kill: kill, Warn: func() error {
 		if m.frozen.Load() {
@@ -63,8 +63,7 @@ func (k *keeper) supervise(m *machine) {
 		}
 		return m.init.Signal(guestapi.MemorySignal)
 	}})
-	awaitExit(m.init)
-	state, _ := m.init.Wait()
+	state := m.init.wait()
 	go stopGuard() // it may be waiting on the kernel
 
 	exit := protocol.Status{ID: m.id, Exit: sandbox.EndKilled}
@@ -82,22 +81,6 @@ func (k *keeper) supervise(m *machine) {
 	m.release()
 }
 
-// awaitExit waits in the poller, where Wait would hold a thread for each machine.
-func awaitExit(process *os.Process) {
-	fd, err := unix.PidfdOpen(process.Pid, unix.PIDFD_NONBLOCK)
-	if err != nil {
-		return
-	}
-	handle := os.NewFile(uintptr(fd), "process")
-	defer handle.Close()
-	if raw, err := handle.SyscallConn(); err == nil {
-		_ = raw.Read(func(fd uintptr) bool {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return n > 0
-		})
-	}
-}
-
 // release gives up all that a machine with no process had. What cannot be
 // removed now goes at a later collection. The caller holds turn.
 func (m *machine) release() {
@@ -107,6 +90,9 @@ func (m *machine) release() {
 		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 		defer cancel()
 		_ = m.group.Remove(ctx)
+	}
+	if m.init != nil {
+		_ = m.init.Release()
 	}
 	m.shelf.close()
 	m.disk.remove()

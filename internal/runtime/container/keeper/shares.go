@@ -3,6 +3,7 @@ package keeper
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -40,9 +41,13 @@ func (s *shelf) close() {
 	for _, dir := range s.layers {
 		_ = giveBack(dir) // the next run tries again
 	}
-	// The last of these unmounts all that the guest had.
-	for _, file := range []*os.File{s.ours, s.theirs, s.namespace} {
-		_ = file.Close()
+	// The last of these unmounts all that the guest had, which takes milliseconds.
+	// Only a workspace must be free before the machine counts as gone.
+	unmount := func() { _, _, _ = s.ours.Close(), s.theirs.Close(), s.namespace.Close() }
+	if slices.ContainsFunc(slices.Collect(maps.Values(s.shown)), func(e share.Entry) bool { return e.Layer != "" }) {
+		unmount()
+	} else {
+		go unmount()
 	}
 }
 

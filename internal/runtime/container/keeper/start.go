@@ -55,7 +55,7 @@ func (k *keeper) start(c *call) error {
 	}
 	if m.init != nil {
 		_ = m.init.Kill()
-		_, _ = m.init.Wait()
+		_ = m.init.wait()
 	}
 	m.exit.Store(&protocol.Status{ID: m.id, Exit: sandbox.EndCrash})
 	m.release()
@@ -143,7 +143,14 @@ func (k *keeper) runOCI(m *machine) error {
 	if err != nil {
 		return fmt.Errorf("hiding %s: %w", cgroups, err)
 	}
-	if err := cmd.Run(); err != nil {
+	started, err := k.children.expect(func() (*os.Process, error) {
+		err := cmd.Start()
+		return cmd.Process, err
+	})
+	if err == nil {
+		err = errors.Join(started.wait(), started.Release())
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w: %s", k.config.OCIRuntime, err, m.lastWords())
 	}
 	text, err := os.ReadFile(pidFile)
@@ -152,7 +159,10 @@ func (k *keeper) runOCI(m *machine) error {
 	}
 	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err == nil {
-		m.init, err = os.FindProcess(pid)
+		m.init, err = k.children.expect(func() (*os.Process, error) { return os.FindProcess(pid) })
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("finding the container's first process: %w: %s", err, m.lastWords())
+	}
+	return nil
 }

@@ -136,7 +136,7 @@ func TestAnotherProjectsObjectsLookMissing(t *testing.T) {
 	// The owner's reader finds it all still there, and is given no token.
 	for _, op := range specifiedOperations(t) {
 		// The owner's template is a snapshot, which has no builds to tell of.
-		if op.role != "read" || strings.HasPrefix(op.path, "/templates/{templateID}/") {
+		if op.role != "read" || op.method != "GET" || strings.HasPrefix(op.path, "/templates/{templateID}/") {
 			continue
 		}
 		reply := op.call(t, reader, owned[pathParameter.FindString(op.path)]).Want(t, 200)

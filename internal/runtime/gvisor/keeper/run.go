@@ -139,7 +139,11 @@ func (m *machine) launch(c *call) (err error) {
 	}
 	message := protocol.Files{protocol.Layer: r.layer, kernel.Console: r.console}
 	maps.Copy(message, boot)
-	if err := toKernel.Send(kernel.Setup{Spec: spec, Filter: m.keeper.kernelFilter.get(), Memory: memory != nil}, message); err != nil {
+	setup := kernel.Setup{Spec: spec, Filter: m.keeper.kernelFilter.get(), Memory: memory != nil}
+	if setup.Memory {
+		setup.Fingerprint = kernel.Fingerprint()
+	}
+	if err := toKernel.Send(setup, message); err != nil {
 		return err
 	}
 	boot.Close()

@@ -35,6 +35,8 @@ type Setup struct {
 	Filter jail.Filter   `json:"filter"`
 	// Memory says that memory will be restored too.
 	Memory bool `json:"memory"`
+	// Fingerprint, if set, spares the kernel from working it out.
+	Fingerprint uint64 `json:"fingerprint,omitempty"`
 }
 
 // With Setup come these descriptors, and protocol's GuestImage, Layer, RootImage
@@ -74,6 +76,7 @@ func Main() error {
 	if err != nil {
 		return fmt.Errorf("waiting for the keeper: %w", err)
 	}
+	fingerprint.Store(setup.Fingerprint)
 	if setup.Spec.Unshared {
 		if files[Shares], err = serveNoShares(); err != nil {
 			return err

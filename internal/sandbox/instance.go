@@ -19,6 +19,8 @@ import (
 const (
 	// answerTimeout bounds each wait for a guest, which may be hostile.
 	answerTimeout = 30 * time.Second
+	// rehearsalTimeout is short, since the pool restocks nothing meanwhile.
+	rehearsalTimeout = time.Second
 	// freezeTimeout allows for a process that is waiting on a slow disk.
 	freezeTimeout = time.Minute
 	// readyTimeout bounds a template's start and ready commands.
@@ -139,6 +141,16 @@ func (in *instance) freeze(ctx context.Context) error {
 		return fault.New(fault.Busy, "the sandbox's kernel did not answer in %s; try again, or kill it", freezeTimeout).After(retryAfter)
 	}
 	return err
+}
+
+// rehearse runs a shell that does nothing and reads no profile. The first process
+// of a restored kernel costs it half as much again as a later one, and a caller
+// is then spared that. It may fail, as in an image with no shell.
+func (in *instance) rehearse(ctx context.Context) {
+	_ = in.ask(ctx, rehearsalTimeout, func(ctx context.Context) error {
+		_, err := in.guest.Run(ctx, guestclient.Command{Args: []string{"/bin/bash", "-c", ":"}, Dir: "/", Env: map[string]string{"BASH_ENV": ""}})
+		return err
+	})
 }
 
 // ask makes one call to the guest, and gives up if the machine stops.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutchbox/hutch/internal/saves"
@@ -13,6 +14,8 @@ import (
 const (
 	// refillDelay lets a new sandbox's first command have the CPU to itself.
 	refillDelay = 150 * time.Millisecond
+	// refillPatience is the longest that a command which is still running adds to that.
+	refillPatience = time.Second
 	// shelfLife is how long an unused shelf keeps its machines.
 	shelfLife = 10 * time.Minute
 	// refillBackoff is the pause after a failed refill.
@@ -26,6 +29,8 @@ type pool struct {
 	// seeds is nil if every machine boots afresh.
 	seeds *saves.Store
 	wake  chan struct{}
+	// newest is the run that began last.
+	newest atomic.Pointer[run]
 
 	mu       sync.Mutex
 	shelves  map[string]*shelf
@@ -226,6 +231,9 @@ func (p *pool) refillOne(ctx context.Context) (wait time.Duration, more bool) {
 		p.mu.Unlock()
 		return 0, true
 	}
+	if s.recipe.runtime.SavesMemory() && p.m.admission.demand.Load() == 0 {
+		in.rehearse(ctx)
+	}
 	p.stock(s, in)
 	return 0, true
 }
@@ -246,7 +254,11 @@ func (p *pool) neediest() (s *shelf, sd *seed, wait time.Duration, overBudget bo
 		return nil, nil, 0, false
 	}
 	if 2*len(s.ready) >= s.wanted-1 { // else a steady trickle of creates would empty it
-		wait = refillDelay - time.Since(p.lastTake)
+		since := time.Since(p.lastTake)
+		wait = refillDelay - since
+		if r := p.newest.Load(); wait <= 0 && since < refillPatience && r != nil && r.door.idle() == 0 {
+			wait = refillDelay / 3
+		}
 	}
 	return s, s.origin.seed, wait, total >= p.m.opts.Settings.poolBudget()
 }

@@ -123,6 +123,7 @@ func (m *Manager) activate(ctx context.Context, e *entry, s Sandbox, in *instanc
 		return Sandbox{}, err
 	}
 	m.watch(e, r)
+	m.pool.newest.Store(r)
 	return s, nil
 }
 

@@ -58,6 +58,10 @@ func (s *Server) Processes() []Process {
 // Footprint is what a server occupies on the host, by kind.
 type Footprint map[string][]string
 
+// guestProcesses is the kind of those that a gVisor kernel has started. They end
+// with it, and their number follows what its guest has done, so they are no leak.
+const guestProcesses = "guest processes"
+
 // Footprint lists the server's processes, mounts, cgroups and files.
 func (s *Server) Footprint() Footprint {
 	footprint := Footprint{"files": s.files()}
@@ -65,8 +69,14 @@ func (s *Server) Footprint() Footprint {
 	ownMounts, _ := os.Readlink("/proc/self/ns/mnt")
 	namespaces := map[string]bool{ownMounts: true}
 	footprint["mounts"] = mountsBeneath(s.Data)
+	inKernel := map[int]bool{}
 	for _, process := range s.Processes() {
-		footprint["processes"] = append(footprint["processes"], fmt.Sprintf("%d %.120s", process.Pid, process.Command))
+		kind := "processes"
+		if inKernel[process.Parent] {
+			kind = guestProcesses
+		}
+		inKernel[process.Pid] = inKernel[process.Parent] || strings.HasPrefix(process.Command, "hutch-gvisor kernel")
+		footprint[kind] = append(footprint[kind], fmt.Sprintf("%d %.120s", process.Pid, process.Command))
 		ns, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", process.Pid))
 		if err != nil || namespaces[ns] {
 			continue
@@ -106,7 +116,11 @@ func (s *Server) WatchLeaks(t T) (check func()) {
 	before := s.Settle(t)
 	return func() {
 		t.Helper()
-		Eventually(t, func() error { return s.Footprint().excessOver(before) })
+		Eventually(t, func() error {
+			now := s.Footprint()
+			delete(now, guestProcesses)
+			return now.excessOver(before)
+		})
 	}
 }
 

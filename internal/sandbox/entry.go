@@ -191,10 +191,14 @@ func (m *Manager) commit(ctx context.Context, e *entry, s Sandbox, r *run) error
 func (m *Manager) publish(e *entry, s Sandbox, r *run) {
 	m.mu.Lock()
 	e.record.Store(&s)
+	before := len(m.running)
 	if s.State == Running {
 		m.running[e] = r
 	} else {
 		delete(m.running, e)
+	}
+	if m.runningIn[s.Project] += len(m.running) - before; m.runningIn[s.Project] == 0 {
+		delete(m.runningIn, s.Project)
 	}
 	if s.State == Ended {
 		delete(m.entries, s.ID)

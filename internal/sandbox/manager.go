@@ -66,6 +66,8 @@ type Manager struct {
 	entries map[string]*entry
 	// running is the part of entries that has a machine.
 	running map[*entry]*run
+	// runningIn counts those by project.
+	runningIn map[string]int
 }
 
 // Open takes over whatever an earlier server left, and starts keeping time.
@@ -73,7 +75,7 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	if err := opts.Settings.Validate(); err != nil {
 		return nil, err
 	}
-	m := &Manager{opts: opts, entries: map[string]*entry{}, running: map[*entry]*run{}}
+	m := &Manager{opts: opts, entries: map[string]*entry{}, running: map[*entry]*run{}, runningIn: map[string]int{}}
 	m.closing, m.cancel = context.WithCancel(context.Background())
 	reserve := int64(opts.Settings.DiskReserve)
 	var err error

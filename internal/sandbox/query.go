@@ -25,13 +25,7 @@ func (m *Manager) List(ctx context.Context, q Query) (page []Sandbox, next strin
 func (m *Manager) CountRunning(project string) int {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	n := 0
-	for e := range m.running {
-		if e.record.Load().Project == project {
-			n++
-		}
-	}
-	return n
+	return m.runningIn[project]
 }
 
 // UsesVolume reports whether a starting, running or paused sandbox mounts the volume.

@@ -92,8 +92,11 @@ func (l *Lifecycle) Sandboxes(ctx context.Context, q sandbox.Query) (page []sand
 func sandboxQuery(q sandbox.Query) (string, []any, error) {
 	var c conditions
 	c.add("project = ?", q.Project)
-	if !slices.Contains(q.States, sandbox.Ended) {
-		c.add("state <> 'ended'") // the very words of the index
+	// These are the very words of the indexes.
+	if slices.Equal(q.States, []sandbox.State{sandbox.Running}) {
+		c.add("state = 'running'")
+	} else if !slices.Contains(q.States, sandbox.Ended) {
+		c.add("state <> 'ended'")
 	}
 	addOneOf(&c, "state", q.States)
 	if q.Template != "" {

@@ -8,7 +8,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hutch
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: build dist web-assets serve test test-matrix bench lint generate
+.PHONY: build dist web-assets serve test test-matrix soak bench lint generate
 
 build:
 	@scripts/web-assets || echo "Going on without it: the dashboard will have a plain terminal." >&2
@@ -28,7 +28,7 @@ serve: build
 	exec bin/hutch serve $(ARGS)
 
 test:
-	@scripts/need mmdebstrap ip node npm git curl ssh rsync runc chromium tmux crun newuidmap mkfs.ext4
+	@scripts/need mmdebstrap ip node npm git curl gcc ssh rsync runc chromium tmux crun newuidmap mkfs.ext4
 	$(MAKE) --no-print-directory web-assets build
 	go run ./test/fixture/prepare
 	HUTCH_TEST_BIN=$(CURDIR)/bin go test -count=1 -timeout=40m $(ARGS) ./...
@@ -46,7 +46,12 @@ test-matrix: build
 	$(BLACK_BOX) $(ARGS) -isolation container
 	$(BLACK_BOX) $(ARGS) -isolation container -user
 
-# Groups of rows go in ARGS: make bench ARGS='create pause'
+# Half an hour of mixed load; make test has a minute of it, with the race detector.
+soak: build
+	@scripts/need mmdebstrap ip node npm
+	$(BLACK_BOX) -v -run '^TestSoak$$' -soak 30m -soak-race=false $(ARGS)
+
+# Sizes and groups of rows go in ARGS: make bench ARGS='-creates 20 create pause'
 bench: build
 	@scripts/need mmdebstrap ip node npm runc gcc ipykernel git bwrap socat rg crun newuidmap mkfs.ext4
 	HUTCH_TEST_BIN=$(CURDIR)/bin go run ./bench $(ARGS)

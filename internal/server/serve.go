@@ -146,6 +146,7 @@ func start(ctx context.Context, settings *Settings, data datadir.Dir, ln net.Lis
 	}
 	n.background(n.warmUp)
 	n.background(n.keepHouse)
+	n.background(n.reportVitals)
 	return n, nil
 }
 

@@ -7,7 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/hutchbox/hutch/test/fixture"
 	"github.com/hutchbox/hutch/test/harness"
@@ -81,6 +83,8 @@ type baseline struct {
 	b     *bench
 	args  []string
 	runs  int
+	// bundles each name a cgroup, so runs at the same time need one each.
+	bundles []string
 }
 
 func runcBaseline(b *bench) *baseline { return newBaseline(b, "runc") }
@@ -93,22 +97,41 @@ func runscBaseline(b *bench) *baseline {
 }
 
 func newBaseline(b *bench, program string, flags ...string) *baseline {
-	bundle := newBundle(b)
-	l := &baseline{name: "`" + filepath.Base(program) + " run`", b: b}
-	l.args = append(append([]string{program}, flags...), "--root", harness.Dir(b), "run", "--bundle", bundle)
+	l := &baseline{name: "`" + filepath.Base(program) + " run`", b: b, bundles: []string{newBundle(b)}}
+	l.args = append(append([]string{program}, flags...), "--root", harness.Dir(b), "run")
 	l.sample()
 	l.times = nil // that run warmed the caches
 	return l
 }
 
-func (l *baseline) sample() {
+func (l *baseline) command(bundle string) *exec.Cmd {
 	l.runs++
-	cmd := harness.Cmd{Args: append(l.args, fmt.Sprintf("true%d", l.runs))}.Exec(l.b)
+	cmd := harness.Cmd{Args: slices.Concat(l.args, []string{"--bundle", bundle, fmt.Sprintf("true%d", l.runs)})}.Exec(l.b)
 	// A file, since a pipe would keep the clock running for stragglers.
 	cmd.Stderr = os.Stderr
+	return cmd
+}
+
+func (l *baseline) sample() {
+	cmd := l.command(l.bundles[0])
 	rest()
 	l.times.time(func() { l.b.must(cmd.Run()) })
 	rest()
+}
+
+// many returns the time for count runs, width at a time.
+func (l *baseline) many(count, width int) time.Duration {
+	for len(l.bundles) < count {
+		l.bundles = append(l.bundles, newBundle(l.b))
+	}
+	var cmds []*exec.Cmd
+	for _, bundle := range l.bundles[:count] {
+		cmds = append(cmds, l.command(bundle))
+	}
+	rest()
+	start := time.Now()
+	l.b.each(count, width, func(i int) error { return cmds[i].Run() })
+	return time.Since(start)
 }
 
 // newBundle is runc's default bundle, with the host's /usr for a root.

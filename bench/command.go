@@ -12,5 +12,5 @@ func benchCommand(b *bench) {
 	s := harness.Start(b, harness.Options{Flags: []string{"--pool", "0"}})
 	var times struct{ SDK, Inside samples }
 	b.must(json.Unmarshal([]byte(s.Node("--import", "tsx", "bench/command.ts").Run(b).OK(b)), &times))
-	b.compare("a no-op command through the SDK", times.SDK, "`bash -c true` inside", times.Inside, 1.5)
+	b.compare("a no-op command through the SDK", times.SDK, "`bash -c true` inside", times.Inside, 1.2)
 }

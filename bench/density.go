@@ -1,49 +1,47 @@
 package main
 
 import (
-	"errors"
+	"flag"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/hutchbox/hutch/test/harness"
+	"github.com/hutchbox/hutch/internal/idleheap"
 )
 
 func init() { groups["density"] = benchDensity }
 
+var (
+	idleCount = flag.Int("idle", 500, "density: the idle sandboxes")
+	// Two minutes hold each periodic task, the Go runtime's included.
+	idleFor = flag.Duration("idle-for", 2*time.Minute, "density: how long their CPU time is measured, after half as long again to fall idle")
+)
+
 func benchDensity(b *bench) {
-	const count = 200
-	s := harness.Start(b, harness.Options{})
+	timeIdle(b, gvisorTier)
+	timeIdle(b, containerTier)
+}
+
+func timeIdle(b *bench, t tier) {
+	count := *idleCount
+	s := t.start(b)
+	defer s.KillAll(b)
 	noLeaks := s.WatchLeaks(b)
-	before := memory("MemAvailable")
-	perSandbox := func() float64 {
-		s.Settle(b)
-		return (before - memory("MemAvailable")) / count / 1e6
-	}
+	before := freeMemory()
+	perSandbox := func() float64 { return (before - freeMemory()) / float64(count) / 1e6 }
 
-	boxes, errs, times := make([]*harness.Sandbox, count), make([]error, count), make(samples, count)
-	var all sync.WaitGroup
-	start := time.Now()
-	for i := range count {
-		all.Go(func() {
-			boxes[i], errs[i] = s.TryCreate(nil)
-			times[i] = time.Since(start)
-		})
-	}
-	all.Wait()
-	b.must(errors.Join(errs...))
-
+	boxes := b.createAll(s, count, nil)
+	time.Sleep(*idleFor / 2)
+	share := shareOfCore(s, *idleFor) * 100
 	fresh := perSandbox()
-	b.print(row{name: "host memory for each idle sandbox", result: fmt.Sprintf("%.1f MB", fresh), target: "at most 22 MB", met: fresh <= 22})
-	for _, box := range boxes {
-		box.Run(b, "true").OK(b)
-	}
-	b.print(row{name: "the same, just after a command in each", result: fmt.Sprintf("%.1f MB", perSandbox())})
+	b.print(row{name: fmt.Sprintf("host memory for each of %d idle sandboxes: %s", count, t.name),
+		result: fmt.Sprintf("%.1f MB", fresh), target: fmt.Sprintf("at most %g MB", t.idleMB), met: fresh <= t.idleMB})
+	allowed := 3 * float64(count) / 500
+	b.print(row{name: "CPU for all of them, with the server",
+		result: fmt.Sprintf("%.2f%% of a core", share), target: fmt.Sprintf("at most %g%%", allowed), met: share <= allowed})
 
-	for _, box := range boxes {
-		box.Kill(b)
-	}
+	b.each(count, fleetWidth, func(i int) error { return runTrue(boxes[i]) })
+	time.Sleep(min(2*idleheap.Calm, *idleFor))
+	b.print(row{name: "host memory for each, idle again after a command", result: fmt.Sprintf("%.1f MB", perSandbox())})
+	b.killAll(boxes)
 	noLeaks()
-	// A failed create or a leak has ended the group before this.
-	b.print(row{name: "200 creates at once", times: times, result: fmt.Sprintf("all in %.1f s", times.percentile(100).Seconds()), target: "none fails, nothing is left", met: true})
 }

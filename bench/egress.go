@@ -35,7 +35,7 @@ import (
 func init() { groups["egress"] = benchEgress }
 
 const (
-	downloadSize = 32 << 20
+	downloadSize = 128 << 20
 	egressRounds = 5
 )
 

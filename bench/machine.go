@@ -59,3 +59,17 @@ func busyTicks() (ticks [3]int64) {
 	_, _ = fmt.Sscanf(string(text), "cpu %d %d %d", &ticks[0], &ticks[1], &ticks[2])
 	return ticks
 }
+
+// freeMemory is MemAvailable and the free pages in each CPU's own list. That
+// leaves those out, and they can be hundreds of megabytes.
+func freeMemory() float64 {
+	free := memory("MemAvailable")
+	zones, _ := os.ReadFile("/proc/zoneinfo")
+	for line := range strings.Lines(string(zones)) {
+		if count, ok := strings.CutPrefix(strings.TrimSpace(line), "count:"); ok {
+			pages, _ := strconv.Atoi(strings.TrimSpace(count))
+			free += float64(pages * os.Getpagesize())
+		}
+	}
+	return free
+}

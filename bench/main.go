@@ -1,11 +1,13 @@
 // Command bench measures hutch side by side with its baselines, in one run, and
-// prints each ratio beside its target. Its arguments choose groups of rows.
+// prints each ratio beside its target. Its flags set sizes, and its other
+// arguments choose groups of rows.
 //
 // Each group is a file that registers itself in groups.
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -18,10 +20,15 @@ import (
 	"github.com/hutchbox/hutch/test/harness"
 )
 
-var groups = map[string]func(*bench){}
+var (
+	groups = map[string]func(*bench){}
+	// onRequest marks the groups that run only when they are named.
+	onRequest = map[string]bool{}
+)
 
 func main() {
-	names := os.Args[1:]
+	flag.Parse()
+	names := flag.Args()
 	if harness.Outside() {
 		if err := prepare(names); err != nil {
 			fmt.Fprintln(os.Stderr, "bench:", err)
@@ -51,7 +58,7 @@ func prepare(names []string) error {
 // run returns 1 if a group could not be measured. A missed target is a result.
 func run(names []string) (code int) {
 	if len(names) == 0 {
-		names = slices.Sorted(maps.Keys(groups))
+		names = slices.DeleteFunc(slices.Sorted(maps.Keys(groups)), func(name string) bool { return onRequest[name] })
 	}
 	fmt.Println(describeMachine())
 	for _, name := range names {

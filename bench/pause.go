@@ -29,9 +29,9 @@ func benchPause(b *bench) {
 		runsc.sample()
 		times.add(b, s, "true")
 	}
-	b.compare("pause", times.pause, runsc.name, runsc.times, 1.0)
-	b.compare("resume until the guest answers", times.resume, runsc.name, runsc.times, 1.6)
-	b.compare("fork of one until it answers", times.fork, runsc.name, runsc.times, 2.0)
+	b.compare("pause", times.pause, runsc.name, runsc.times, 0.5)
+	b.compare("resume until the guest answers", times.resume, runsc.name, runsc.times, 0.8)
+	b.compare("fork of one until it answers", times.fork, runsc.name, runsc.times, 1.2)
 }
 
 func benchPauseData(b *bench) {
@@ -43,7 +43,7 @@ func benchPauseData(b *bench) {
 		megabytes int
 		times     *cycleTimes
 	}{{"100 MB", 100, &small}, {"1 GB", 1000, &large}} {
-		source := writeRandom(b, size.megabytes)
+		source := writeRandom(b, int64(size.megabytes)*1e6)
 		var copies samples
 		for range rounds {
 			timeCopy(b, source, &copies)
@@ -88,10 +88,10 @@ func askGuest(b *bench, box *harness.Sandbox) {
 }
 
 // writeRandom makes a file on the data directory's disk.
-func writeRandom(b *bench, megabytes int) string {
+func writeRandom(b *bench, bytes int64) string {
 	file, err := os.Create(filepath.Join(harness.Dir(b), "source"))
 	b.must(err)
-	_, err = io.CopyN(file, rand.Reader, int64(megabytes)*1e6)
+	_, err = io.CopyN(file, rand.Reader, bytes)
 	b.must(errors.Join(err, file.Sync(), file.Close()))
 	return file.Name()
 }

@@ -26,6 +26,14 @@ func (s samples) percentile(p float64) time.Duration {
 
 func (s samples) median() time.Duration { return s.percentile(50) }
 
+// per divides each sample among count items.
+func (s samples) per(count int) (shares samples) {
+	for _, d := range s {
+		shares = append(shares, d/time.Duration(count))
+	}
+	return shares
+}
+
 // cells gives no p95 where there are too few samples to have one.
 func (s samples) cells() string {
 	switch {
@@ -45,7 +53,10 @@ func millis(d time.Duration) string {
 	if math.Abs(ms) >= 10 {
 		return fmt.Sprintf("%.1f ms", ms)
 	}
-	return fmt.Sprintf("%.2f ms", ms)
+	if math.Abs(ms) >= 0.1 {
+		return fmt.Sprintf("%.2f ms", ms)
+	}
+	return fmt.Sprintf("%.2f µs", ms*1000)
 }
 
 // row is one line of the table. Any part may be empty.

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -43,8 +45,41 @@ func detachAsOwner(dir int, e Entry, uid, gid int) (int, error) {
 		"that takes CAP_SYS_ADMIN and a file system such as ext4, XFS or Btrfs. Mount it read-only, or run hutch as its owner", e.Source, err)
 }
 
+// mappingKept is long enough for one sandbox's shares.
+const mappingKept = 200 * time.Millisecond
+
+// lastMapping saves a process for each share and layer, since most have one owner.
+var lastMapping struct {
+	sync.Mutex
+	uid, gid  syscall.SysProcIDMap
+	namespace *os.File
+}
+
+// newMapping returns a new descriptor of a user namespace with one uid and one gid.
 func newMapping(uid, gid syscall.SysProcIDMap) (*os.File, error) {
-	return NewMapping([]syscall.SysProcIDMap{uid}, []syscall.SysProcIDMap{gid})
+	last := &lastMapping
+	last.Lock()
+	defer last.Unlock()
+	if last.namespace == nil || last.uid != uid || last.gid != gid {
+		namespace, err := NewMapping([]syscall.SysProcIDMap{uid}, []syscall.SysProcIDMap{gid})
+		if err != nil {
+			return nil, err
+		}
+		_ = last.namespace.Close()
+		last.uid, last.gid, last.namespace = uid, gid, namespace
+		time.AfterFunc(mappingKept, func() {
+			last.Lock()
+			defer last.Unlock()
+			if last.namespace == namespace {
+				_, last.namespace = namespace.Close(), nil
+			}
+		})
+	}
+	fd, err := unix.FcntlInt(last.namespace.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), last.namespace.Name()), nil
 }
 
 // NewMapping returns a user namespace for an idmapped mount. Only a process

@@ -54,14 +54,16 @@ func Begin(ctx context.Context, data datadir.Dir, root, name string, visibility 
 		return nil, View{}, err
 	}
 	var view View
-	lay := func() (err error) {
-		view, err = w.layOut(ctx, visibility)
-		return err
+	lay := func(save func() error) (err error) {
+		if view, err = w.layOut(ctx, visibility); err != nil {
+			return err
+		}
+		return save()
 	}
 	err := w.load()
 	if absent(err) {
 		if err = errors.Join(removeTree(w.path(layerDir)), removeTree(w.path(historyDir))); err == nil {
-			err = lay()
+			err = lay(w.saveFirst)
 		}
 		if err != nil {
 			err = errors.Join(err, removeTree(w.dir))
@@ -71,7 +73,7 @@ func Begin(ctx context.Context, data datadir.Dir, root, name string, visibility 
 			if err := w.catchUp(ctx); err != nil {
 				return err
 			}
-			return lay()
+			return lay(w.save)
 		})
 	}
 	if err != nil {
@@ -97,6 +99,9 @@ func (w *Work) hold() error {
 
 // End says that no sandbox uses the work any more.
 func (w *Work) End() {
+	if w.syncRecord != nil {
+		w.syncRecord()
+	}
 	if w.running != nil {
 		_ = w.running.Unlock()
 		w.running = nil
@@ -167,7 +172,7 @@ func (w *Work) dropIdleHistory(upper *os.Root) (err error) {
 	return err
 }
 
-// layOut makes the layers and stores the record.
+// layOut makes the layers and fills in the record.
 func (w *Work) layOut(ctx context.Context, visibility Visibility) (View, error) {
 	s := survey{root: w.Root(), visibility: visibility}
 	if err := s.run(ctx); err != nil {
@@ -202,7 +207,7 @@ func (w *Work) layOut(ctx context.Context, visibility Visibility) (View, error) 
 	slices.SortFunc(view.Objects, func(a, b Borrowed) int { return strings.Compare(a.Guest, b.Guest) })
 	view.Objects = slices.Compact(view.Objects)
 	w.Hidden, w.Started = append(w.Hidden, hidden...), time.Now()
-	return view, w.save()
+	return view, nil
 }
 
 func (w *Work) layHistory(ctx context.Context, s *survey) error {

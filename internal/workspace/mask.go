@@ -67,7 +67,7 @@ func (m mask) standIn(ctx context.Context, r *repo, guestObjects string, hidden 
 	if err != nil {
 		return err
 	}
-	for _, sub := range []string{"objects/info", "objects/pack", "refs/heads", "refs/tags", "info"} {
+	for _, sub := range []string{"objects/info", "refs", "info"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, sub), 0o755))
 	}
 	if err != nil {
@@ -152,7 +152,7 @@ func keepInIndex(ctx context.Context, r *repo, standIn string, hidden []Hidden) 
 	}
 	// Writing an index runs the config's filters on recent files, so git gets an
 	// empty folder for its work tree. The old time has the sandbox's git check them.
-	g := git{dir: filepath.Join(standIn, "refs/tags"), env: []string{"GIT_DIR=" + r.gitDir, "GIT_WORK_TREE=.", "GIT_INDEX_FILE=" + index}}
+	g := git{dir: filepath.Join(standIn, "refs"), env: []string{"GIT_DIR=" + r.gitDir, "GIT_WORK_TREE=.", "GIT_INDEX_FILE=" + index}}
 	_, err = g.output(ctx, strings.NewReader(files.String()), "update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin")
 	return errors.Join(err, os.Chtimes(index, info.ModTime(), info.ModTime()))
 }

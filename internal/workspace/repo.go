@@ -38,15 +38,11 @@ func openRepo(ctx context.Context, root string, p Path, known []*repo) (*repo, e
 		r.tracked, err = r.git.tracked(ctx)
 		return err
 	})
-	work.Go(func() (err error) {
-		r.refs, err = r.git.output(ctx, nil, "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes", "refs/notes")
-		return err
-	})
+	work.Go(func() error { return r.readRefs(ctx) })
 	work.Go(func() (err error) {
 		r.config, err = readConfig(ctx, r.git)
 		return err
 	})
-	work.Go(func() error { return r.readHead(ctx) })
 	if err := work.Wait(); err != nil {
 		return nil, err
 	}
@@ -67,6 +63,21 @@ func (r *repo) locate(ctx context.Context) error {
 	}
 	r.gitDir, r.commonDir, r.objectFormat = lines[0], lines[1], lines[2]
 	return nil
+}
+
+func (r *repo) readRefs(ctx context.Context) error {
+	listed, err := r.git.output(ctx, nil, "for-each-ref", "--format=%(HEAD)%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes", "refs/notes")
+	var refs strings.Builder
+	for line := range strings.Lines(listed) {
+		refs.WriteString(line[1:])
+		if _, name, _ := strings.Cut(line, " "); line[0] == '*' {
+			r.head = "ref: " + name
+		}
+	}
+	if r.refs = refs.String(); err != nil || r.head != "" {
+		return err
+	}
+	return r.readHead(ctx) // it is detached, or its branch has no commit yet
 }
 
 func (r *repo) readHead(ctx context.Context) error {

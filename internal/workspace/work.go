@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -46,6 +47,8 @@ type Work struct {
 	record
 	// running is set from Begin to End.
 	running *flock.Flock
+	// syncRecord is set by saveFirst.
+	syncRecord func()
 	// quarantines last for one edit, as the scratch folder does.
 	quarantines map[Path]quarantined
 }
@@ -141,6 +144,9 @@ func (w *Work) readJSON(name string, v any) error {
 	if err != nil {
 		return err
 	}
+	if len(text) == 0 && name == recordFile {
+		return fs.ErrNotExist // power was lost as the run began; see saveFirst
+	}
 	if err := json.Unmarshal(text, v); err != nil {
 		return fmt.Errorf("reading %s: %w", w.path(name), err)
 	}
@@ -156,6 +162,28 @@ func (w *Work) writeJSON(name string, v any) error {
 }
 
 func (w *Work) save() error { return w.writeJSON(recordFile, w.record) }
+
+// syncAfter is how long a new record may stay in memory alone.
+const syncAfter = 500 * time.Millisecond
+
+// saveFirst stores a new record without waiting for the disk, which a short run
+// that changes nothing never needs. It gets there after syncAfter, or at End.
+func (w *Work) saveFirst() error {
+	text, err := json.Marshal(w.record)
+	if err == nil {
+		err = os.WriteFile(w.path(recordFile+".new"), text, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	w.syncRecord = sync.OnceFunc(func() {
+		if file, err := os.Open(w.path(recordFile)); err == nil {
+			_, _ = file.Sync(), file.Close() // the kernel writes it soon in any case
+		}
+	})
+	time.AfterFunc(syncAfter, w.syncRecord)
+	return os.Rename(w.path(recordFile+".new"), w.path(recordFile))
+}
 
 // edit runs f on the present record, with no other command at work on it.
 func (w *Work) edit(f func() error) error {

@@ -164,7 +164,7 @@ func TestPackagesInstallFromTheHostsRegistriesWithItsTokens(t *testing.T) {
 	}
 	install := func(t *testing.T, script string, flags ...string) harness.Result {
 		d := &desk{t: t, server: d.server, dir: d.dir}
-		flags = append(flags, "--allow", "@packages", "--egress-host", "apt.test=127.0.0.1", "--workdir", "/tmp", "--env", "PATH=/tools/bin:/usr/bin:/bin:/usr/sbin:/sbin")
+		flags = append(flags, "--no-toolchains", "--allow", "@packages", "--egress-host", "apt.test=127.0.0.1", "--workdir", "/tmp", "--env", "PATH=/tools/bin:/usr/bin:/bin:/usr/sbin:/sbin")
 		return d.agent("mkdir work; cd work; "+script, flags...)
 	}
 

@@ -75,7 +75,7 @@ func TestAPublishedPortReachesAServerOnTheGuestsLoopback(t *testing.T) {
 	d := newDesk(t, true, `head -c 3M /dev/urandom > page`)
 	port, unserved := strconv.Itoa(harness.Port()), strconv.Itoa(harness.Port())
 	run := d.start("-p", port+":3000", "-p", unserved)
-	run.do(`python3 -m http.server --bind 127.0.0.1 3000 > /dev/null 2>&1 &`)
+	run.do(`/usr/bin/python3 -m http.server --bind 127.0.0.1 3000 > /dev/null 2>&1 &`)
 	harness.Eventually(t, func() error {
 		reply, err := http.Get("http://127.0.0.1:" + port + "/page")
 		if err != nil {

@@ -105,7 +105,7 @@ END`)
 	screen := func(name string, parts ...string) (text string) {
 		t.Helper()
 		harness.Eventually(t, func() error {
-			text = d.sh(tmux + "capture-pane -pJ -t " + name)
+			text = d.sh(tmux + "capture-pane -pJ -S - -t " + name)
 			for _, part := range parts {
 				if !strings.Contains(text, part) {
 					return fmt.Errorf("no %q on the screen:\n%s", part, text)

@@ -2,11 +2,11 @@ package test
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/hutchbox/hutch/internal/server"
 	"github.com/hutchbox/hutch/test/harness"
 )
 
@@ -41,25 +41,16 @@ func TestDiskBoundsTheWorkspace(t *testing.T) {
 
 func TestAKilledHutchLosesNothingThatWasInstalledAWhileAgo(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, true, `echo '{}' > package.json; mkdir web; cp package.json web; `+smallRepo)
+	d := newDesk(t, true, smallRepo)
 	run := d.start("--name", "kept")
-	run.do(`head -c 1M /dev/urandom > ~/installed; sha256sum ~/installed > sum`)
-	// A save may have begun before that. The one after it cannot have.
-	saved := func() string {
-		files, _ := filepath.Glob(d.server.Data + "/work/kept-*/sandbox/kept.json")
-		text, _ := os.ReadFile(strings.Join(files, ""))
-		return string(text)
-	}
-	for range 2 {
-		before := saved()
-		run.do(`head -c 64K /dev/urandom >> ~/more`)
-		harness.Eventually(t, func() error {
-			if saved() == before {
-				return errors.New("nothing new is saved")
-			}
-			return nil
-		})
-	}
+	run.do(`head -c 1M /dev/urandom > ~/installed; sha256sum ~/installed > sum; head -c 4M /dev/urandom > ~/later`)
+	harness.Eventually(t, func() error {
+		dirs, _ := filepath.Glob(d.server.Data + "/work/kept-*/sandbox")
+		if kept, _ := server.ReadKept(strings.Join(dirs, "")); kept == nil || kept.Snapshot.Save.Size < 4<<20 {
+			return errors.New("it is not saved yet")
+		}
+		return nil
+	})
 	run.do(`sha256sum -c sum`)
 	_ = run.cmd.Process.Kill()
 	run.end()

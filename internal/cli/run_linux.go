@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -100,10 +101,14 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err := checkCommand(args); err != nil {
 		return err
 	}
+	// The heap stays small, and at this pace a start needs no collection.
+	debug.SetGCPercent(400)
+	records := server.NewRecords()
 	p, err := r.plan(cmd, args)
 	if err != nil {
 		return err
 	}
+	p.options.Records = records
 	profile, err := findProfile(r.agent, args[0])
 	if err != nil {
 		return err

@@ -38,6 +38,8 @@ type EmbedOptions struct {
 	Keep string
 	// Shares are in every sandbox, by their path there. The caller answers for them.
 	Shares map[string]sandbox.Share
+	// Records, if set, were begun ahead of time. They serve one server.
+	Records Records
 	// Outside is what sandboxes reach in place of the network.
 	Outside Outside
 	Log     *slog.Logger
@@ -49,6 +51,16 @@ type Outside struct {
 	Resolver upstream.Resolver
 	Dial     upstream.DialFunc
 	Roots    *x509.CertPool
+}
+
+// Records returns a private server's empty database, once that is ready.
+type Records func() (*store.Store, error)
+
+// NewRecords starts to make them, so that the caller can do other work meanwhile.
+func NewRecords() Records {
+	records := sync.OnceValues(func() (*store.Store, error) { return store.OpenMemory(context.Background()) })
+	go func() { _, _ = records() }()
+	return records
 }
 
 // Embedded is a private server in this process. It serves the HTTP API on a
@@ -88,7 +100,7 @@ func Embed(ctx context.Context, o EmbedOptions) (_ *Embedded, err error) {
 		}
 	}()
 	e.node, err = assemble(ctx, &plan{
-		settings: &o.Settings, data: data, log: log, site: site, private: true, outside: o.Outside,
+		settings: &o.Settings, data: data, log: log, site: site, private: true, records: o.Records, outside: o.Outside,
 		live: filepath.Join(e.run.Path, "live"), saves: filepath.Join(cmp.Or(o.Keep, e.run.Path), "saves"), keep: o.Keep,
 		secrets: &runSecrets{data: data, settings: o.Settings.Secret, known: o.Secrets, sources: o.SecretSources}, allowHint: o.AllowHint, shares: o.Shares,
 	})

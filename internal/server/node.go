@@ -46,6 +46,7 @@ type plan struct {
 	// private is set for a server that keeps its records in memory, allows the
 	// host template and ends its machines with the process.
 	private bool
+	records Records
 	// keep is the folder in which a private server keeps a sandbox for the next.
 	keep string
 	// shares are in every sandbox of a private server, by their path there.
@@ -115,9 +116,12 @@ func assemble(ctx context.Context, p *plan) (*node, error) {
 }
 
 func (n *node) openStore(ctx context.Context) (err error) {
-	if n.private {
+	switch {
+	case n.records != nil:
+		n.store, err = n.records()
+	case n.private:
 		n.store, err = store.OpenMemory(ctx)
-	} else {
+	default:
 		n.store, err = store.Open(ctx, n.data.Database())
 	}
 	if err != nil {

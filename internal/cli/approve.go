@@ -91,6 +91,7 @@ func listWaiting(cmd *cobra.Command, sandbox string) ([]waitingRequest, error) {
 	var waiting []waitingRequest
 	for _, h := range all {
 		approvals, err := client.Decode[[]apiv1.Approval](h.ListApprovals(cmd.Context(), &apiv1.ListApprovalsParams{SandboxID: optional(sandbox)}))
+		h.CloseIdle() // --watch lists again and again, with new clients
 		if err != nil && !h.gone(err) {
 			return nil, err
 		}

@@ -59,6 +59,7 @@ func watchApprovals(cmd *cobra.Command, sandbox string) error {
 					if err := decide(cmd, []waitingRequest{*asked}, asked.ApprovalID, answer); err != nil {
 						notef(cmd, "%s", oneLine(err))
 					}
+					asked.host.CloseIdle()
 				}
 				asked = nil
 			}

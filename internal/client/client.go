@@ -65,6 +65,9 @@ func New(target Target) (*Client, error) {
 	return c, err
 }
 
+// CloseIdle closes the connections that are not in use. The client stays usable.
+func (c *Client) CloseIdle() { c.http.CloseIdleConnections() }
+
 func parseURL(text string) (string, error) {
 	u, err := url.Parse(strings.TrimSpace(text))
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || u.RawQuery != "" {

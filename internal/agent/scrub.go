@@ -34,7 +34,7 @@ var (
 	labelled = pattern(
 		`(?i)(://)[^/\s@$]+(@)`,
 		`(\b(?:Bearer|Basic) +)[\w.~+/=-]{8,}`,
-		`((?:`+credentialWord+`|[?&_-]key|[?&]sig)["']?(?:=|: )["']?)[^\s"'&$]+`,
+		`((?:`+credentialWord+`|[?&_-]key|[?&]sig)["']?(?:=|: )["']?)(?:(?:Bearer|Basic|token) +\$|(?:(?:Bearer|Basic|token) +)?[^\s"'&$]+)`,
 		`(--[\w-]*`+credentialWord+` +["']?)[^\s"'$-][^\s"']*`,
 	)
 	address = pattern(`https?://[^\s"']+`)
@@ -73,7 +73,12 @@ func (s *scrubber) file(content []byte) []byte {
 }
 
 func (s *scrubber) text(text string) string {
-	text = labelled().ReplaceAllString(string(s.file([]byte(text))), "${1}${3}${4}${5}"+removed+"${2}")
+	text = labelled().ReplaceAllStringFunc(string(s.file([]byte(text))), func(found string) string {
+		if strings.HasSuffix(found, "$") {
+			return found
+		}
+		return labelled().ReplaceAllString(found, "${1}${3}${4}${5}"+removed+"${2}")
+	})
 	return address().ReplaceAllStringFunc(text, func(url string) string {
 		return opaquePart().ReplaceAllStringFunc(url, func(part string) string {
 			if !strings.ContainsAny(part, "0123456789") {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestCopyRoundTripsATree(t *testing.T) {
+	harness.NeedsRoot(t, "whose command line may use the test's own files")
 	s := harness.Shared(t)
 	a, b, dir := s.Create(t, nil), s.Create(t, nil), harness.Dir(t)
 	cliMust(t, os.MkdirAll(dir+"/src/sub/empty", 0o755))
@@ -39,6 +40,7 @@ func TestCopyRoundTripsATree(t *testing.T) {
 }
 
 func TestCopyLeavesOutLinksThatLeadOutside(t *testing.T) {
+	harness.NeedsRoot(t, "whose command line may use the test's own files")
 	s := harness.Shared(t)
 	b, dir := s.Create(t, nil), harness.Dir(t)
 	b.Run(t, `mkdir -p out/d; cd out; ln -s .. d/up; ln -s d/up/.. chained; ln -s ../x "$(printf 'up\033[2J')"; ln -s /x absolute`).OK(t)
@@ -50,6 +52,7 @@ func TestCopyLeavesOutLinksThatLeadOutside(t *testing.T) {
 
 // The mock stands for a guest whose daemon has been replaced.
 func TestCopyRefusesNamesThatWereNotAskedFor(t *testing.T) {
+	harness.NeedsRoot(t, "whose command line may use the test's own files")
 	for _, names := range [][]string{{"marker"}, {"out/", "out/../marker"}, {"out", "marker"}} {
 		mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path != "/hutch/v1/archive" {

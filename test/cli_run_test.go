@@ -100,7 +100,8 @@ func TestRunLeavesNothingEvenIfKilled(t *testing.T) {
 	for signal, status := range map[syscall.Signal]int{syscall.SIGTERM: 128 + 15, syscall.SIGKILL: -1} {
 		run := startOnPipes(t, s.Command("run", "sh", "-c", "echo ready; exec sleep 300"))
 		run.stdout.await(t, "ready")
-		if strings.Count(processesOn(t, s.Data), "/exe") == 0 {
+		// A container cannot outlive its keeper, which holds its log open.
+		if strings.Count(processesOn(t, s.Data), map[string]string{harness.GVisor: "/exe", harness.Container: "/fd/2\n"}[s.Tier]) == 0 {
 			t.Fatal("the test cannot see the sandbox's processes")
 		}
 		run.signal(t, signal)

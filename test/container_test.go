@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"net/http"
 	"os"
 	"strings"
@@ -62,6 +63,22 @@ func TestContainerPausesInPlaceAndItsFilesSurviveAReboot(t *testing.T) {
 			t.Errorf("after a reboot: %q", got)
 		}
 
+		// So it is if the keeper dies during a pause.
+		box.Pause(t)
+		for _, process := range s.Processes() {
+			if process.Command == "hutch-container keeper" {
+				_ = syscall.Kill(process.Pid, syscall.SIGKILL)
+			}
+		}
+		harness.Eventually(t, func() error {
+			if said := inspect(); !strings.Contains(said, "only its files") {
+				return errors.New(said)
+			}
+			return nil
+		})
+		box.Connect(t)
+		box.Run(t, "grep kept note").OK(t)
+
 		// A kill or a files-only pause gives the memory back.
 		idle := len(s.Processes()) - 1
 		box.Pause(t)
@@ -107,6 +124,7 @@ func TestContainerRootLeavesNothingInAWorkspaceThatTheUserCannotTakeBack(t *test
 			return cmd.Run(t).OK(t)
 		}
 		in("run", "--user", "root", "sh", "-ec", "mkdir -m 700 made; install -m 6700 /bin/true made/program; mkfifo made/pipe; ! mknod made/null c 1 3")
+		in("run", "--no-workspace", "--no-toolchains", "sudo", "touch", "/usr/local/bin/installed")
 		in("apply", "--yes")
 		wantOnlyPlainFiles(t, dir)
 		harness.Cmd{Args: []string{"cmp", "/bin/true", dir + "/made/program"}, User: s.User}.Run(t).OK(t)

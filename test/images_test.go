@@ -178,7 +178,7 @@ func TestPrivateImageStaysWithItsProject(t *testing.T) {
 	private.RequirePassword("me", "right")
 	config := harness.Dir(t)
 	auths := fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, private.Host, base64.StdEncoding.EncodeToString([]byte("me:right")))
-	mustSucceed(t, os.WriteFile(filepath.Join(config, "config.json"), []byte(auths), 0o600))
+	mustSucceed(t, os.WriteFile(filepath.Join(config, "config.json"), []byte(auths), 0o644))
 	for i, args := range [][]string{{"template", "pull"}, {"create"}} {
 		command := s.Command(append(args, private.Push(t, fmt.Sprint("team/app:", i), image))...)
 		command.Env = append(command.Env, "DOCKER_CONFIG="+config)

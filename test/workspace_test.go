@@ -26,7 +26,7 @@ type desk struct {
 func newDesk(t *testing.T, user bool, setUp string) *desk {
 	t.Helper()
 	d := &desk{t: t, server: noServer(t, user), dir: harness.Dir(t)}
-	if user {
+	if d.server.User {
 		harness.GiveToUser(t, d.dir)
 	}
 	d.sh(`git config --global user.name Tester; git config --global user.email tester@example.com
@@ -198,7 +198,11 @@ func TestWorkspaceHidesSecretsAndNeverReturnsThemAsDeletions(t *testing.T) {
 		wantText(t, run.Stdout, "draft\nmodule\nshown\nexample\nhttps://example.com/r\n", "!MARKER", "! D src/b", "!\nb\n")
 		wantText(t, run.Stderr, "hid .env", "src/server.pem (likely secret)", "debug.log", "private/notes")
 
-		uncovered := d.agent(`here=$PWD; cd /; umount -l "$here"; [ ! -e "$here/draft" ]; grep -rs MARKER "$here" /.hutch/shares /var/lib/hutch || true`, "--user", "root")
+		uncover := `umount -l "$here"; [ ! -e "$here/draft" ]`
+		if harness.OnContainers() {
+			uncover = `if umount -l "$here"; then exit 1; fi`
+		}
+		uncovered := d.agent(`here=$PWD; cd /; `+uncover+`; grep -rs MARKER "$here" /.hutch/shares /var/lib/hutch || true`, "--user", "root")
 		wantText(t, uncovered.Stdout, "!MARKER")
 
 		wantText(t, d.hutch("apply").Stderr, "nothing was applied", ".env", "it was hidden")

@@ -25,8 +25,10 @@ type entry struct {
 	timer *time.Timer
 
 	// frozen, which does too, is the machine of a sandbox that is paused in place.
-	frozen  *instance
-	history history
+	frozen *instance
+	// watchedFrozen is the id of the last machine that was.
+	watchedFrozen string
+	history       history
 }
 
 // newEntry returns an entry whose turn the caller holds.

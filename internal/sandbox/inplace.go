@@ -28,7 +28,37 @@ func (m *Manager) shelve(e *entry, r *run) {
 	r.door.shut()
 	m.detach(r)
 	r.unplug()
-	e.frozen = newInstance(r.machine, r.memory)
+	m.keepFrozen(e, r.machine)
+}
+
+// keepFrozen gives e a frozen machine, and corrects its record if that stops.
+func (m *Manager) keepFrozen(e *entry, machine Machine) {
+	e.frozen = newInstance(machine, e.record.Load().Limits.Memory)
+	if e.watchedFrozen == machine.ID() {
+		return
+	}
+	e.watchedFrozen = machine.ID()
+	m.background(func(ctx context.Context) {
+		select {
+		case <-ctx.Done():
+		case <-machine.Done():
+			_ = e.with(ctx, func(ctx context.Context, e *entry) error {
+				if s := e.sandbox(); s.State == Paused && s.Machine == machine.ID() {
+					m.loseFrozen(ctx, e, &s)
+					m.publish(e, s, nil)
+				}
+				return nil
+			})
+		}
+	})
+}
+
+// loseFrozen records that the paused sandbox s has only its files left.
+func (m *Manager) loseFrozen(ctx context.Context, e *entry, s *Sandbox) {
+	m.dropFrozen(e)
+	m.opts.Log.Warn("a paused sandbox's processes are gone, so it will boot afresh on its files", "sandbox", s.ID)
+	s.Machine = ""
+	m.tidy("record the loss of a paused sandbox's memory", m.opts.Store.PutSandbox(ctx, *s, false))
 }
 
 // dropFrozen destroys e's frozen machine, if it has one. The caller holds e's turn.
@@ -43,17 +73,11 @@ func (m *Manager) dropFrozen(e *entry) {
 func (m *Manager) readoptFrozen(ctx context.Context, e *entry, s *Sandbox, machine Machine) {
 	if machine != nil {
 		m.admission.remember(s.Limits.Memory)
-		e.frozen = newInstance(machine, s.Limits.Memory)
-		// A resume may have thawed it and got no further.
-		if e.frozen.freeze(ctx) == nil {
-			return
-		}
-		m.dropFrozen(e)
+		m.keepFrozen(e, machine)
 	}
-	if s.Machine != "" {
-		m.opts.Log.Warn("a paused sandbox's processes are gone, so it will boot afresh on its files", "sandbox", s.ID)
-		s.Machine = ""
-		m.tidy("record the loss of a paused sandbox's memory", m.opts.Store.PutSandbox(ctx, *s, false))
+	// A resume may have thawed it and got no further.
+	if s.Machine != "" && (machine == nil || e.frozen.freeze(ctx) != nil) {
+		m.loseFrozen(ctx, e, s)
 	}
 }
 

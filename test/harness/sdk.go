@@ -4,12 +4,13 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 )
 
 // Node returns a Node command whose stock SDKs are pointed at the server. It
 // runs at the top of the checkout, where "e2b" and "e2b-2.45" can be imported.
 func (s *Server) Node(args ...string) Cmd {
-	return Cmd{Args: append([]string{"node"}, args...), Env: append(slices.Clone(s.SDKEnv), "HUTCH_TEST_TIER="+s.Tier), Dir: Root()}
+	return Cmd{Args: append([]string{"node"}, args...), Env: append(slices.Clone(s.SDKEnv), "HUTCH_TEST_TIER="+s.Tier, "HUTCH_TEST_ROOTLESS="+strconv.FormatBool(s.User)), Dir: Root()}
 }
 
 // Script runs an ES module and returns what it printed. It fails t if the module

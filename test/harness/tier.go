@@ -30,9 +30,6 @@ func OnContainers() bool { return Tier() == Container }
 // SavesMemory reports whether its forks and snapshots can have memory.
 func SavesMemory() bool { return !OnContainers() }
 
-// Rootless reports whether a server whose test does not ask for an ordinary user gets one.
-func Rootless() bool { return *userFlag || os.Geteuid() != 0 }
-
 // Skipper is the part of testing.TB that leaves a test out of a run.
 type Skipper interface {
 	Helper()

@@ -152,6 +152,8 @@ describe("commands", { concurrency: 4 }, () => {
     const onStdout = (text) => text.split("\n").filter(Boolean).forEach((line) => seen.add(Number(line)));
     const loop = "i=0; while :; do echo $((++i)); sleep 0.1; done";
     let handle = await sandbox.commands.run(loop, { background: true, timeoutMs: 0, onStdout });
+    // A container's first line comes with the reply, and a disconnect makes the SDK drop what it has read.
+    if (process.env.HUTCH_TEST_TIER === "container") await until(() => seen.size > 0);
     for (let round = 0; round < 10; round++) {
       await handle.disconnect();
       await sandbox.pause();

@@ -47,7 +47,9 @@ test("a FIFO, a directory or a missing file fails at once", async () => {
   assert.match(await box.files.read("/proc/meminfo"), /MemTotal/);
 });
 
-test("an upload that fills the disk says so and leaves nothing", async () => {
+const uncapped = process.env.HUTCH_TEST_TIER === "container" && process.env.HUTCH_TEST_ROOTLESS === "true";
+
+test("an upload that fills the disk says so and leaves nothing", { skip: uncapped }, async () => {
   for (const useOctetStream of [false, true]) {
     await assert.rejects(box.files.write("huge", new ArrayBuffer(96 << 20), { useOctetStream }), NotEnoughSpaceError);
     assert.equal(await box.files.exists("huge"), false);

@@ -74,15 +74,15 @@ func (t *Table) spawnWithModes(caller account.Caller, request *processpb.StartRe
 	if group != nil {
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, group.FD
 	}
-	full := t.nearlyFull()
+	t.lendTaskLimit()
 	pid, err := execute(config, attr, env["PATH"], caller.User)
+	_ = t.restoreTaskLimit() // it is within the hard limit
 	if err != nil {
 		cgroups.Release(group)
 		streams.close()
 		return nil, err
 	}
 
-	t.limitTasks(pid, full)
 	notices := output.Stderr
 	if streams.terminal {
 		notices = output.Terminal

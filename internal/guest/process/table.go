@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hutchbox/hutch/internal/guest/limit"
 	"github.com/hutchbox/hutch/internal/guest/output"
 )
@@ -30,7 +32,7 @@ type Table struct {
 	spawning sync.Mutex
 	cgroups  *limit.Cgroups
 	// userTasks, if not zero, stands in for cgroups.
-	userTasks uint64
+	userTasks unix.Rlimit
 	// leaders are the commands whose first process has not been reaped.
 	leaders map[int]*Command
 	// lastVictim is the latest process that was killed for its memory.

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +12,7 @@ import (
 const daemonTasks = 40
 
 // LimitEachUser is Limit on a kernel that is shared, and lends no cgroups. There
-// Linux counts each user's tasks, and no process can raise its own limit.
+// Linux counts each user's tasks, and nobody can pass the daemon's own limit.
 func (t *Table) LimitEachUser(tasks int) error {
 	t.spawning.Lock()
 	defer t.spawning.Unlock()
@@ -19,30 +20,32 @@ func (t *Table) LimitEachUser(tasks int) error {
 	if err := unix.Getrlimit(unix.RLIMIT_NPROC, &own); err != nil {
 		return err
 	}
-	own.Max = min(own.Max, uint64(tasks)+daemonTasks)
-	own.Cur, t.userTasks = own.Max, min(own.Max, uint64(tasks))
-	return unix.Setrlimit(unix.RLIMIT_NPROC, &own)
+	t.userTasks = unix.Rlimit{Cur: min(own.Max, uint64(tasks)), Max: min(own.Max, uint64(tasks)+daemonTasks)}
+	return t.restoreTaskLimit()
 }
 
-// limitTasks applies that limit to a command that has just started. It keeps the
-// daemon's if the sandbox is nearly full, and so does what it forks before then.
-func (t *Table) limitTasks(pid int, full bool) {
-	if t.userTasks > 0 && !full {
-		_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: t.userTasks, Max: t.userTasks}, nil) // it may have ended
-	}
-}
-
-// nearlyFull reports whether a new command would have little room under that limit.
-func (t *Table) nearlyFull() bool {
-	if t.userTasks == 0 {
-		return false
+// lendTaskLimit gives the daemon, until restoreTaskLimit, the limit that a
+// command should inherit. In a sandbox that is nearly full it inherits the daemon's.
+func (t *Table) lendTaskLimit() {
+	limit := t.userTasks.Cur
+	if limit == 0 {
+		return
 	}
 	var count uint64
-	for _, pid := range processes() {
+	for _, pid := range append(processes(), os.Getpid()) {
 		var dir unix.Stat_t
 		if unix.Stat("/proc/"+strconv.Itoa(pid)+"/task", &dir) == nil {
 			count += max(uint64(dir.Nlink), 2) - 2 //nolint:unconvert // its type differs between processors
 		}
 	}
-	return count > t.userTasks-min(daemonTasks/4, t.userTasks/8)
+	if count+min(daemonTasks/2, limit/4) < limit {
+		_ = unix.Setrlimit(unix.RLIMIT_NPROC, &t.userTasks) // lowering it cannot fail
+	}
+}
+
+func (t *Table) restoreTaskLimit() error {
+	if t.userTasks.Max == 0 {
+		return nil
+	}
+	return unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: t.userTasks.Max, Max: t.userTasks.Max})
 }

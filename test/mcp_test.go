@@ -103,6 +103,7 @@ func awaitNothingOf(t *testing.T, s *harness.Server, id string) {
 }
 
 func TestMCPWorksWithTheOfficialClients(t *testing.T) {
+	harness.NeedsRoot(t, "as the clients start hutch themselves")
 	t.Parallel()
 	s := harness.Start(t, harness.Options{Templates: []string{template.Interpreter}, Flags: []string{"--pool", "0"}})
 	local := s.Command().Env

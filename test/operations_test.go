@@ -40,8 +40,8 @@ func TestMetricsAndLogTellWhatHappenedAndNoSecret(t *testing.T) {
 
 	text := string(scraper.Call(t, "GET", "/metrics", nil).Want(t, 200).Body)
 	wantMentions(t, text,
-		`hutch_sandboxes{state="paused",tier="gvisor"} 1`, `hutch_sandboxes{state="running",tier="gvisor"} 0`,
-		`hutch_sandboxes_created_total{source="template",tier="gvisor"} 2`, `hutch_sandbox_changes_total{action="pause"} 1`,
+		`hutch_sandboxes{state="paused",tier="`+harness.Tier()+`"} 1`, `hutch_sandboxes{state="running",tier="`+harness.Tier()+`"} 0`,
+		`hutch_sandboxes_created_total{source="template",tier="`+harness.Tier()+`"} 2`, `hutch_sandbox_changes_total{action="pause"} 1`,
 		`hutch_pool_takes_total{result="hit"} 1`, `hutch_pool_takes_total{result="miss"} 1`,
 		`hutch_sandboxes_ended_total{reason="killed"} 1`, `hutch_sandboxes_ended_total{reason="crash"} 0`,
 		`hutch_egress_decisions_total{decision="allow",reason="listed"}`, `hutch_egress_decisions_total{decision="deny"`,

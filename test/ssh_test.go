@@ -196,6 +196,7 @@ func TestSCPAndSFTPCopyAsTheUser(t *testing.T) {
 }
 
 func TestRsyncReachesARunByItsName(t *testing.T) {
+	harness.NeedsRoot(t, "whose data directory ssh may read")
 	t.Parallel()
 	// The data directory's name needs quoting for both ssh and its shell.
 	s := harness.NewServer(t, harness.Options{Data: filepath.Join(harness.Dir(t), "it's 100%h")})

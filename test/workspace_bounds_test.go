@@ -11,6 +11,7 @@ import (
 )
 
 func TestAnExistingFolderCanBeRenamed(t *testing.T) {
+	harness.NeedsGVisor(t, "a file server to move a folder's entries")
 	t.Parallel()
 	asRootAndUser(t, func(t *testing.T, user bool) {
 		d := newDesk(t, user, `mkdir -p src full other empty; ln -s b src/link; echo x | tee full/x > other/y

@@ -190,7 +190,7 @@ func TestWorkspaceHidesSecretsAndNeverReturnsThemAsDeletions(t *testing.T) {
 			for f in .env src/.env.production src/deep/id_rsa src/server.pem debug.log private/notes node_modules/.env .git/hooks/x ../beside; do echo MARKER > $f; done
 			echo shown > private/shown; echo example > .env.example; git remote add origin https://me:MARKER@example.com/r?token=MARKER
 			git config http.extraHeader 'Authorization: MARKER'; git config credential.helper '!echo MARKER'`)
-		cmd := d.command("run", "--show", "private/shown", "--hide", "src/b", "--", "bash", "-c", `
+		cmd := d.command("run", "--no-toolchains", "--show", "private/shown", "--hide", "src/b", "--", "bash", "-c", `
 			cat draft node_modules/m/index.js private/shown .env.example; git remote get-url origin; git status --short; ls src
 			env; grep -rs MARKER . .. "$PWD" /.hutch/shares /var/lib/hutch; rm -rf src private; echo mine > .env`)
 		cmd.Env = append(cmd.Env, "PARENT=MARKER")
@@ -202,7 +202,7 @@ func TestWorkspaceHidesSecretsAndNeverReturnsThemAsDeletions(t *testing.T) {
 		if harness.OnContainers() {
 			uncover = `if umount -l "$here"; then exit 1; fi`
 		}
-		uncovered := d.agent(`here=$PWD; cd /; `+uncover+`; grep -rs MARKER "$here" /.hutch/shares /var/lib/hutch || true`, "--user", "root")
+		uncovered := d.agent(`here=$PWD; cd /; `+uncover+`; grep -rs MARKER "$here" /.hutch/shares /var/lib/hutch || true`, "--user", "root", "--no-toolchains")
 		wantText(t, uncovered.Stdout, "!MARKER")
 
 		wantText(t, d.hutch("apply").Stderr, "nothing was applied", ".env", "it was hidden")

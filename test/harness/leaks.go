@@ -96,7 +96,7 @@ func (s *Server) Footprint() Footprint {
 func (s *Server) files() []string {
 	var files []string
 	_ = filepath.WalkDir(s.Data, func(path string, entry fs.DirEntry, _ error) error {
-		if path == s.Data+"/cache/container/roots" || path == s.Data+"/cache/disks" {
+		if strings.HasPrefix(path, s.Data+"/cache/container/") && filepath.Base(path) == "roots" || path == s.Data+"/cache/disks" {
 			return fs.SkipDir
 		}
 		if entry != nil && !strings.HasPrefix(entry.Name(), "hutch.db") {

@@ -33,7 +33,7 @@ func (k *keeper) launch(lock *os.File) (_ fdconn.Conn, err error) {
 	r, users := k.runtime, k.runtime.host.users
 	config := protocol.Config{
 		Attached: r.opts.Attached, OCIRuntime: r.host.ociRuntime, Build: r.build, Images: r.listImages(),
-		IDs: protocol.IDs{Single: users.lacking != nil, Tag: users.tag()},
+		IDs: protocol.IDs{Single: users.lacking != nil},
 	}
 	files := fdconn.Files{}
 	defer files.Close()

@@ -234,8 +234,9 @@ func (r *Runtime) Collect(ctx context.Context, _ []string) error {
 	return err
 }
 
-// store is the keepers' folder of unpacked roots and writable layers.
-func (r *Runtime) store() string { return filepath.Join(r.opts.Data.Cache(), Tier) }
+// store is the keepers' folder of unpacked roots and writable layers. Keepers
+// with other ids could not use its files, and so have another.
+func (r *Runtime) store() string { return filepath.Join(r.opts.Data.Cache(), Tier, r.host.users.tag()) }
 
 func (r *Runtime) listImages() []string {
 	names, _ := fs.Glob(os.DirFS(r.opts.Data.Images()), "*.erofs")

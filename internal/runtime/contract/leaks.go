@@ -48,7 +48,7 @@ func (r *Rig) Traces(ids ...string) (found []string) {
 			found = append(found, fmt.Sprint("process ", pid))
 		}
 	}
-	layers, _ := filepath.Glob(r.Data.Cache() + "/*/layers/*")
+	layers, _ := filepath.Glob(r.Data.Cache() + "/*/*/layers/*")
 	found = append(found, slices.DeleteFunc(layers, func(path string) bool { return !named(filepath.Base(path)) })...)
 	for _, tree := range []string{"/sys/fs/cgroup", r.Data.Live()} {
 		_ = filepath.WalkDir(tree, func(path string, _ fs.DirEntry, _ error) error {

@@ -30,7 +30,7 @@ func (k *keeper) useHostRoot() (*item, error) {
 	if err != nil {
 		return nil, err
 	}
-	return useRoot(k.rootName("host", revision), func(dir *item) error {
+	return useRoot("host-"+revision, func(dir *item) error {
 		top := dir.path + "/" + topName
 		if err := os.Mkdir(top, 0o755); err != nil {
 			return err

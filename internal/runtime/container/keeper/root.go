@@ -31,7 +31,7 @@ func (k *keeper) mountRoot(m *machine, c *call) (err error) {
 	case c.Root.Host:
 		m.root, err = k.useHostRoot()
 	default:
-		m.root, err = useRoot(k.rootName("image", c.Root.Image), func(dir *item) error { return unpackImage(dir, c.files[protocol.Image]) })
+		m.root, err = useRoot("image-"+c.Root.Image, func(dir *item) error { return unpackImage(dir, c.files[protocol.Image]) })
 	}
 	if err != nil {
 		return fmt.Errorf("preparing the template's files: %w", err)

@@ -59,10 +59,6 @@ func newScratch(name string) (*item, error) {
 	}
 }
 
-func (k *keeper) rootName(kind, name string) string {
-	return k.config.IDs.Tag + "-" + kind + "-" + name
-}
-
 // useRoot locks the root called name. If there is none, fill makes it in an empty folder.
 func useRoot(name string, fill func(dir *item) error) (*item, error) {
 	dir := rootsDir + "/" + name
@@ -93,7 +89,7 @@ func useRoot(name string, fill func(dir *item) error) (*item, error) {
 
 // useGuest copies hutch-guest, so that an upgrade does not change it under a machine.
 func (k *keeper) useGuest(program *os.File) (*item, error) {
-	return useRoot(k.rootName("guest", k.config.Build), func(dir *item) error {
+	return useRoot("guest-"+k.config.Build, func(dir *item) error {
 		out, err := os.OpenFile(dir.path+"/"+path.Base(guestapi.Program), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o555)
 		if err != nil {
 			return err
@@ -106,9 +102,9 @@ func (k *keeper) useGuest(program *os.File) (*item, error) {
 // collect removes what no keeper uses, but for the roots of these images and of this host.
 func (k *keeper) collect(images []string) error {
 	revision, err := hostroot.Revision()
-	wanted := []string{k.rootName("host", revision)}
+	wanted := []string{"host-" + revision}
 	for _, name := range images {
-		wanted = append(wanted, k.rootName("image", name))
+		wanted = append(wanted, "image-"+name)
 	}
 	for _, parent := range []string{rootsDir, layersDir} {
 		entries, _ := os.ReadDir(parent)

@@ -47,8 +47,6 @@ type Config struct {
 type IDs struct {
 	// Single is set if the namespace has no other user. Otherwise it has IDCount.
 	Single bool `json:"single,omitempty"`
-	// Tag differs between namespaces whose files belong to other users of the host.
-	Tag string `json:"tag"`
 }
 
 // IDCount is how many users, and groups, a guest has.

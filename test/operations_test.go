@@ -18,17 +18,21 @@ import (
 
 func TestMetricsAndLogTellWhatHappenedAndNoSecret(t *testing.T) {
 	t.Parallel()
-	web, address := newCLIWeb(t), fmt.Sprintf("127.0.0.1:%d", harness.Port())
+	web, port := newCLIWeb(t), harness.Port()
+	address, byName := fmt.Sprintf("127.0.0.1:%d", port), fmt.Sprintf("one.test:%d", port)
 	s := harness.Start(t, harness.Options{Flags: append(slices.Clone(web.flags),
-		"--pool", "1", "--metrics-listen", address, "--log-format", "json", "--log-level", "debug")})
+		"--egress-allow-private", "127.0.0.1/32", "--pool", "1", "--metrics-listen", address, "--log-format", "json", "--log-level", "debug")})
 	scraper := &harness.Server{URL: "http://" + address, Client: s.Client}
 	const marker = "marker-0123456789"
 
 	box := s.Create(t, harness.Object{
 		"envVars": harness.Object{"HELD": marker},
-		"network": harness.Object{"allowOut": []string{web.at("one.test")}, "denyOut": []string{"0.0.0.0/0"}},
+		"network": harness.Object{"allowOut": []string{web.at("one.test"), byName}, "denyOut": []string{"0.0.0.0/0"}},
 	})
 	box.Run(t, fmt.Sprintf("curl -s %s/%s %s; true", web.at("one.test"), marker, web.at("two.test"))).OK(t)
+	if got := box.Run(t, "curl -sf "+byName+"/metrics"); got.Code == 0 {
+		t.Errorf("a sandbox read the metrics")
+	}
 	box.WriteFile(t, "/tmp/"+marker, marker)
 	box.Call(t, "GET", "/"+marker, nil).Want(t, 404)
 	s.Call(t, "GET", "/"+marker+"?q="+marker, nil).Want(t, 404)
@@ -44,9 +48,9 @@ func TestMetricsAndLogTellWhatHappenedAndNoSecret(t *testing.T) {
 		`hutch_sandboxes_created_total{source="template",tier="`+harness.Tier()+`"} 2`, `hutch_sandbox_changes_total{action="pause"} 1`,
 		`hutch_pool_takes_total{result="hit"} 1`, `hutch_pool_takes_total{result="miss"} 1`,
 		`hutch_sandboxes_ended_total{reason="killed"} 1`, `hutch_sandboxes_ended_total{reason="crash"} 0`,
-		`hutch_egress_decisions_total{decision="allow",reason="listed"}`, `hutch_egress_decisions_total{decision="deny"`,
+		`hutch_egress_decisions_total{decision="allow",reason="listed"}`, `hutch_egress_decisions_total{decision="deny",reason="own-service"}`,
 		`hutch_requests_total{code="201",route="POST /v2/sandboxes"} 2`,
-		`hutch_request_duration_seconds_count{route="daemon /process.Process/Start"} 1`,
+		`hutch_request_duration_seconds_count{route="daemon /process.Process/Start"} 2`,
 		"hutch_ready 1", "go_goroutines ", "process_open_fds ")
 	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("%v %v", problems, err)

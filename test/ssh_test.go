@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -242,8 +243,8 @@ func TestSSHForwardsGoOnlyWhereTheSandboxCan(t *testing.T) {
 		echo editor >index.html; python3 -m http.server -b 127.0.0.1 7000 &>/dev/null &
 		until [ -S /tmp/socket ] && (: >/dev/tcp/127.0.0.1/7000 && : >/dev/tcp/127.0.0.1/7001) 2>/dev/null; do sleep .1; done; echo listening`+"\n")
 	editor.stdout.await(t, "listening")
-	through := func(url string) harness.Result {
-		return harness.Cmd{Args: []string{"curl", "-sf", "--noproxy", "", "--socks5-hostname", "127.0.0.1:" + socks, url}}.Run(t)
+	through := func(address string) harness.Result {
+		return harness.Cmd{Args: []string{"curl", "-sf", "--noproxy", "", "--socks5-hostname", "127.0.0.1:" + socks, address}}.Run(t)
 	}
 	wantPrinted(t, through("http://127.0.0.1:7000/"), "editor")
 	wantPrinted(t, harness.Cmd{Args: []string{"curl", "-sf", "--unix-socket", socket, "http://localhost/"}}.Run(t), "editor")
@@ -253,9 +254,9 @@ func TestSSHForwardsGoOnlyWhereTheSandboxCan(t *testing.T) {
 
 	// Beyond the sandbox, its own policy decides. The host's loopback is not its own.
 	wantPrinted(t, through("http://"+web.at("one.test")), "served")
-	for _, url := range []string{web.at("two.test"), web.at("127.0.0.1"), "localhost:49983/health"} {
-		if got := through("http://" + url); got.Code == 0 {
-			t.Errorf("%s was reached: %v", url, got)
+	for _, address := range []string{web.at("two.test"), web.at("127.0.0.1"), "localhost:49983/health"} {
+		if got := through("http://" + address); got.Code == 0 {
+			t.Errorf("%s was reached: %v", address, got)
 		}
 	}
 	if seen := web.seen.String(); strings.Count(seen, "\n") != 1 {
@@ -365,9 +366,39 @@ func TestSSHFromAnotherMachineLastsAsLongAsItsKeyAndSandbox(t *testing.T) {
 	awaitNoGuestProcess(t, box, "sleep")
 
 	session = stay()
+	s.Kill(t)
+	wantCut(session, "the connection to the server was lost")
+	s.Start(t)
+	awaitNoGuestProcess(t, box, "sleep")
+
+	session = stay()
 	hostKey := filepath.Join(s.Data, "keys", "ssh-host-key")
 	cliMust(t, os.Remove(hostKey))
 	wantMentions(t, fromAfar("true").Stderr, "Host key verification failed")
 	box.Kill(t)
 	wantCut(session, "the sandbox has ended (killed)")
+}
+
+func TestSSHOutlastsASnapshotAndCanKeepItsSandboxAlive(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	box := s.Create(t, nil)
+	session := startOnPipes(t, newSSHSetup(t, s.Command("ssh-config")).ssh(box.ID+".hutch", "echo in; cat"))
+	session.stdout.await(t, "in")
+	var snapshot struct{ SnapshotID string }
+	s.Call(t, "POST", box.Path()+"/snapshots", harness.Object{}).Want(t, 201).Decode(t, &snapshot)
+	s.Call(t, "DELETE", "/templates/"+url.PathEscape(snapshot.SnapshotID), nil).Want(t, 204)
+	session.send(t, "still here\n")
+	session.stdout.await(t, "still here")
+
+	keeping := newSSHSetup(t, s.Command("ssh-config", "--keep-alive"))
+	s.Call(t, "POST", box.Path()+"/timeout", harness.Object{"timeout": 55}).Want(t, 204)
+	deadline := statusOf(t, box).EndAt
+	startOnPipes(t, keeping.ssh(box.ID+".hutch", "cat"))
+	harness.Eventually(t, func() error {
+		if !statusOf(t, box).EndAt.After(deadline) {
+			return errors.New("the deadline has not moved")
+		}
+		return nil
+	})
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -61,6 +62,9 @@ func (n *node) serveMetrics(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot serve metrics; choose another address with --metrics-listen: %w", err)
 	}
+	if err := n.gateway.Protect(ln.Addr().String()); err != nil {
+		return errors.Join(err, ln.Close())
+	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", n.metrics)
 	server := ingress.NewServer(mux, n.log)
@@ -71,7 +75,7 @@ func (n *node) serveMetrics(ctx context.Context) error {
 		_ = server.Close()
 	})
 	n.log.Info("serving metrics, with no key", "url", "http://"+ln.Addr().String()+"/metrics")
-	return n.gateway.Protect(ln.Addr().String())
+	return nil
 }
 
 func (n *node) freeDisk() (int64, error) {

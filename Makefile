@@ -53,7 +53,7 @@ soak: build
 
 # Sizes and groups of rows go in ARGS: make bench ARGS='-creates 20 create pause'
 bench: build
-	@scripts/need mmdebstrap ip node npm runc gcc ipykernel git bwrap socat rg crun newuidmap mkfs.ext4
+	@scripts/need mmdebstrap ip node npm runc gcc ipykernel git ssh bwrap socat rg crun newuidmap mkfs.ext4
 	HUTCH_TEST_BIN=$(CURDIR)/bin go run ./bench $(ARGS)
 
 lint: $(GOLANGCI)

@@ -11,6 +11,7 @@ import (
 	"github.com/hutchbox/hutch/internal/fault"
 	"github.com/hutchbox/hutch/internal/ingress"
 	"github.com/hutchbox/hutch/internal/mcp"
+	"github.com/hutchbox/hutch/internal/requestlog"
 	"github.com/hutchbox/hutch/internal/sandbox"
 )
 
@@ -23,6 +24,7 @@ func (n *node) withMCP(api http.Handler) http.Handler {
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == mcp.Path || r.URL.Path == mcp.Path+"/" {
+			requestlog.From(r.Context()).Route = mcp.Path
 			n.mcp.ServeHTTP(w, r)
 		} else {
 			api.ServeHTTP(w, r)

@@ -12,7 +12,7 @@ Version: %s
 Architecture: %s
 Maintainer: The hutch project
 Installed-Size: %d
-Recommends: ca-certificates, debian-archive-keyring, git, mmdebstrap, uidmap
+Recommends: ca-certificates, dbus, debian-archive-keyring, git, mmdebstrap, uidmap
 Section: devel
 Priority: optional
 Description: disposable Linux computers for AI agents

@@ -73,7 +73,7 @@ func wantShipped(t *testing.T, s *harness.Server, unit, documents string) {
 	}
 }
 
-func TestPackagesInstallAndDoTheMainJobs(t *testing.T) {
+func TestDistPackagesDoTheMainJobs(t *testing.T) {
 	t.Parallel()
 	dist := makeDist(t, "umask 022")
 	if checked := buildScript(t, dist, "sha256sum --strict --check SHA256SUMS"); strings.Count(checked, ": OK") != 5 {

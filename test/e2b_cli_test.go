@@ -54,9 +54,11 @@ func TestE2BCLIManagesSandboxes(t *testing.T) {
 		return nil
 	})
 
-	e2b.prints("sandbox snapshot create --name saved "+id, "saved")
-	e2b.prints("sandbox snapshot list "+id, "saved")
-	e2b.prints("sandbox snapshot delete saved", "deleted")
+	if harness.SavesMemory() {
+		e2b.prints("sandbox snapshot create --name saved "+id, "saved")
+		e2b.prints("sandbox snapshot list "+id, "saved")
+		e2b.prints("sandbox snapshot delete saved", "deleted")
+	}
 	e2b.prints("sandbox pause "+id, "paused")
 	e2b.prints("sandbox list --state paused", id)
 	e2b.prints("sandbox resume "+id, "resumed")

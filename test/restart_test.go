@@ -146,6 +146,7 @@ func TestDataWithoutItsDatabaseIsRefusedUntouched(t *testing.T) {
 }
 
 func TestStopDuringARestartStillDrains(t *testing.T) {
+	harness.NeedsRoot(t, "to remove the test's gate")
 	t.Parallel()
 	dir := harness.Dir(t)
 	run := func(script string) {

@@ -105,7 +105,9 @@ func serveMCP(cmd *cobra.Command, r *runner) error {
 		return err
 	}
 	for _, note := range p.notes {
-		notef(cmd, "%s", note)
+		if note != "" {
+			notef(cmd, "%s", note)
+		}
 	}
 	if isTerminal(os.Stdin) {
 		notef(cmd, "waiting for MCP messages; an MCP client should start this command, as `hutch mcp --help` shows")

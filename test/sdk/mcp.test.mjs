@@ -144,7 +144,11 @@ for (const [name, transport] of Object.entries(transports)) {
       await until(async () => (await browse(page)).status === 502);
       assert.match(await s.fails("rollback", { name: "base" }), /it has served/);
       await s.ok("rollback");
-      assert.equal((await browse(page)).body, "first\n");
+      if (process.env.HUTCH_TEST_TIER === "container") {
+        assert.match(await s.sh("cat page"), /first/); // its processes do not come back
+      } else {
+        assert.equal((await browse(page)).body, "first\n");
+      }
       assert.match(await s.ok("read_file", { path: started.match(/\/tmp\/\S+log/)[0] }), /GET \/page/);
     });
 

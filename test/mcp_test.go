@@ -173,6 +173,10 @@ func TestMCPOverHTTPHoldsToKeysProjectsAndQuotas(t *testing.T) {
 	wantMentions(t, m.call(t, "end_sandbox", harness.Object{}), "error: ", "paused")
 	admin.Call(t, "DELETE", "/sandboxes/"+id, nil).Want(t, 204)
 	wantMentions(t, m.sh(t, "true"), "error: ", "has ended (killed)")
+	// Nothing but trying tells whether a template of one's own has an interpreter.
+	own := openMCP(t, user, "?template=mine")
+	wantMentions(t, own.call(t, "run_code", harness.Object{"code": "open('note').read()"}), "'kept", "no code interpreter")
+	own.send(t, "DELETE", nil).Want(t, 204)
 	admin.Call(t, "DELETE", "/templates/mine", nil).Want(t, 204)
 	awaitNothingOf(t, admin, id)
 
@@ -288,7 +292,10 @@ func TestMCPOnStdioLeavesNothingWhenStoppedDuringACall(t *testing.T) {
 	wantOneLine(t, s.CLI(t, "mcp", "--allow", "not a host!"), 2, "--allow")
 	wantOneLine(t, withStdin(s.Command("mcp"), "hello\n").Run(t), 1, "JSON-RPC")
 
-	run := startOnPipes(t, s.Command("mcp"))
+	inRepository := s.Command("mcp")
+	inRepository.Dir = harness.Dir(t)
+	harness.Cmd{Args: []string{"sh", "-c", "git init -q && echo unread >hutch.toml"}, Dir: inRepository.Dir}.Run(t).OK(t)
+	run := startOnPipes(t, inRepository)
 	run.send(t, mcpHello+"\n"+`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_command","arguments":{"command":"sleep 600","timeout_seconds":600}}}`+"\n")
 	harness.Eventually(t, func() error {
 		if log := s.CLI(t, "audit"); !strings.Contains(log.Stdout, "sleep 600") {
@@ -298,6 +305,9 @@ func TestMCPOnStdioLeavesNothingWhenStoppedDuringACall(t *testing.T) {
 	})
 	run.signal(t, syscall.SIGTERM)
 	run.wantExit(t, 0)
+	if said := run.stderr.String(); said != "" {
+		t.Errorf("it said %q", said)
+	}
 	wantNoRunLeft(t, s)
 }
 

@@ -19,7 +19,8 @@ import (
 )
 
 func mcpCommand() *cobra.Command {
-	r := runner{settings: newServerSettings()}
+	// The folder in which a client happens to start it has no part in the sandbox, or say in its policy.
+	r := runner{settings: newServerSettings(), space: spaceFlags{none: true}}
 	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Give an MCP client a sandbox, on stdio, with no server",

@@ -15,6 +15,7 @@ import (
 	"github.com/hutchbox/hutch/internal/audit"
 	"github.com/hutchbox/hutch/internal/auth"
 	"github.com/hutchbox/hutch/internal/quota"
+	"github.com/hutchbox/hutch/internal/requestlog"
 )
 
 // Path is where a Handler is served.
@@ -107,6 +108,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	who, err := h.admit(r)
+	entry := requestlog.From(r.Context())
+	entry.Route, entry.Key = Path, who.ID
 	id := r.Header.Get(sessionHeader)
 	switch {
 	case err != nil:

@@ -125,6 +125,8 @@ for (const [name, transport] of Object.entries(transports)) {
       const drawn = await s.call("run_code", { language: "javascript", code: `require("fs").writeFileSync("dot.png", "${pixel}", "base64")` });
       assert.deepEqual(drawn.images, [{ type: "image", mimeType: "image/png", data: pixel }], drawn.text);
       assert.deepEqual((await s.call("read_file", { path: "dot.png" })).images, drawn.images);
+      const shown = `class Dot:\n  def _repr_png_(self): return open("dot.png", "rb").read()\nDot()`;
+      assert.deepEqual((await s.call("run_code", { code: shown })).images, drawn.images);
       assert.deepEqual((await s.call("run_code", { language: "bash", code: "ls dot.png" })).images, []);
     });
 
@@ -163,10 +165,12 @@ for (const [name, transport] of Object.entries(transports)) {
 }
 
 describe("the code interpreter, which is the default once it is built", () => {
-  test("keeps variables, returns charts and is interrupted", async (t) => {
+  test("keeps variables, returns charts and is interrupted, while a long call reports progress", async (t) => {
     const s = await open(overHttp());
     t.after(s.close);
     await s.ok("run_code", { code: "x = 41" });
+    let heard = false;
+    const long = s.call("run_command", { command: "until [ -e done ]; do sleep 0.5; done", timeout_seconds: 600 }, { onprogress: () => (heard = true), timeout: 600_000 });
     assert.match(await s.fails("run_code", { code: "import time; time.sleep(600)", timeout_seconds: 1 }), /interrupted after 1s/);
     assert.equal(await s.ok("run_code", { code: "x + 1" }), "42\n");
     assert.match(await s.fails("run_code", { code: "1 / 0" }), /ZeroDivisionError/);
@@ -179,6 +183,10 @@ describe("the code interpreter, which is the default once it is built", () => {
     await s.ok("write_file", { path: "/tmp/chart", content: code });
     const drawn = await s.call("run_code", { language: "bash", code: 'python3 -c "$(cat /tmp/cell.py)" /tmp/chart', timeout_seconds: 100 });
     assert.deepEqual(drawn.images.map(isChart), [true, true, true], drawn.text);
+
+    await until(() => heard);
+    await s.sh("touch done");
+    assert.equal((await long).failed, false);
   });
 
   test("on stdio too", async (t) => {

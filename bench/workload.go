@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +15,8 @@ import (
 
 func init() { groups["workload"] = benchWorkload }
 
+var workloadRounds = flag.Int("workload-rounds", 5, "how many times the workload is timed in each place")
+
 // workloadSteps are what an agent does in a repository, in the order that it runs them.
 var workloadSteps = []struct{ name, script string }{
 	{"git", `git init -q; git add .; git commit -qm all; git clone -q . copy; echo >>src/0.c; git status --short; git diff --stat; git grep -c value`},
@@ -24,7 +27,7 @@ var workloadSteps = []struct{ name, script string }{
 // benchWorkload runs the same steps on the host, and by hutch run on each tier.
 // The script times itself, so a sandbox's start is left out.
 func benchWorkload(b *bench) {
-	const rounds, native = 5, "native"
+	const native = "native"
 	script := "set -e; export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@a.test GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@a.test\n"
 	for _, step := range workloadSteps {
 		script += fmt.Sprintf("date +%%s%%N; { %s; } >/dev/null\n", step.script)
@@ -34,7 +37,7 @@ func benchWorkload(b *bench) {
 
 	// times has, for each place, the samples of each step and then of the whole.
 	times := map[string][]samples{}
-	for round := range 1 + rounds {
+	for round := range 1 + *workloadRounds {
 		for _, place := range []string{native, harness.Container, harness.GVisor} {
 			cmd := s.Command("run", "-q", "--isolation", place, "bash", "-c", script)
 			if place == native {

@@ -165,7 +165,7 @@ func TestPackagesInstallFromTheHostsRegistriesWithItsTokens(t *testing.T) {
 	install := func(t *testing.T, script string, flags ...string) harness.Result {
 		d := &desk{t: t, server: d.server, dir: d.dir}
 		flags = append(flags, "--no-toolchains", "--allow", "@packages", "--egress-host", "apt.test=127.0.0.1", "--workdir", "/tmp", "--env", "PATH=/tools/bin:/usr/bin:/bin:/usr/sbin:/sbin")
-		return d.agent("mkdir work; cd work; "+script, flags...)
+		return d.agent("mkdir -p work; cd work; "+script, flags...)
 	}
 
 	t.Run("npm", func(t *testing.T) {
@@ -192,7 +192,8 @@ func TestPackagesInstallFromTheHostsRegistriesWithItsTokens(t *testing.T) {
 	})
 	t.Run("apt", func(t *testing.T) {
 		toolFolder(t, "/usr/bin/apt-get", "--version")
-		wantText(t, install(t, `apt-get update; apt-get install -y tiny; cat /usr/share/tiny`, "--user", "root").Stdout, "from apt")
+		wantText(t, install(t, `apt-get update; apt-get install -y tiny; cat /usr/share/tiny`, "--user", "root", "--name", "apt").Stdout, "from apt")
+		wantText(t, install(t, `apt-get update; dpkg -s tiny`, "--user", "root", "--name", "apt").Stdout, "install ok installed")
 	})
 	if planted.log() != "" {
 		t.Errorf("the repository's own registry was asked:\n%s", planted.log())

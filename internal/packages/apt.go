@@ -22,6 +22,12 @@ var (
 	urlLogin      = regexp.MustCompile(`://[^/\s]*@`)
 )
 
+// aptInSandbox has no account for downloads. It starts from this machine's list
+// of installed packages, unless an earlier run of its name has left one.
+const aptInSandbox = `APT::Sandbox::User "root";
+APT::Update::Pre-Invoke:: "cd /var/lib/dpkg; test -e status || cp status.host status || touch status";
+`
+
 // aptFolders are those that apt and dpkg expect to find.
 var aptFolders = []string{
 	"/etc/apt/preferences.d", "/var/cache/apt/archives/partial", "/var/lib/apt/lists/partial",
@@ -59,9 +65,9 @@ func (f *finder) apt(ctx context.Context) {
 	for _, path := range aptFiles(paths["keys"], paths["moreKeys"], ".gpg", ".asc") {
 		f.carryPublic("/etc/apt/trusted.gpg.d/"+filepath.Base(path), path)
 	}
-	f.carryPublic("/var/lib/dpkg/status", paths["installed"])
+	f.carryPublic("/var/lib/dpkg/status.host", paths["installed"])
 	f.SystemFiles["/var/lib/dpkg/info/format"] = []byte("1\n")
-	f.SystemFiles["/etc/apt/apt.conf.d/50hutch"] = []byte(strings.Join(append(aptCarried.FindAllString(options, -1), `APT::Sandbox::User "root";`+"\n"), "\n"))
+	f.SystemFiles["/etc/apt/apt.conf.d/50hutch"] = []byte(strings.Join(append(aptCarried.FindAllString(options, -1), aptInSandbox), "\n"))
 	for _, dir := range aptFolders {
 		f.SystemFiles[dir+"/.keep"] = nil
 	}

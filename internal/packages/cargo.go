@@ -194,7 +194,7 @@ func (f *finder) cargoDownloads(ctx context.Context, home string, a address) (st
 	}
 	entries, _ := os.ReadDir(filepath.Join(home, "registry/index"))
 	for _, entry := range entries {
-		if at := strings.LastIndexByte(entry.Name(), '-'); at > 0 && entry.Name()[:at] == a.Host.String() && a.login.value == "" && a.path == "" {
+		if at := strings.LastIndexByte(entry.Name(), '-'); at > 0 && entry.Name()[:at] == a.String() && a.login.value == "" && a.path == "" {
 			if json.Unmarshal(f.bytes(filepath.Join(home, "registry/index", entry.Name(), "config.json")), &config) == nil {
 				return config.Downloads, nil
 			}

@@ -62,7 +62,7 @@ func parseNetrc(text string) (entries []netrcEntry) {
 // netrcLogin returns what the user's .netrc has for a's host.
 func (f *finder) netrcLogin(a address) login {
 	for _, entry := range parseNetrc(f.text(cmp.Or(f.env["NETRC"], f.home(".netrc")))) {
-		if name := strings.ToLower(entry.machine); name == a.Host.String() || name == a.WithPort(a.Port) {
+		if name := strings.ToLower(entry.machine); name == a.String() || name == a.WithPort(a.Port) {
 			return basic(entry.user, entry.password)
 		}
 	}

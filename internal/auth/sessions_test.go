@@ -19,6 +19,7 @@ func withKey(t *testing.T, test func(t *testing.T, r *Registry, signIn func() st
 			return session.Text
 		})
 		time.Sleep(2 * sessionLife)
+		synctest.Wait()
 		if left := len(r.codes.byHash) + len(r.sessions.byHash); left > 0 {
 			t.Errorf("%d passes outlived their time", left)
 		}

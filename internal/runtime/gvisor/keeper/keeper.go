@@ -40,7 +40,9 @@ type keeper struct {
 	machines map[string]*machine
 	watchers map[protocol.Conn]struct{}
 	callers  int
-	leaving  bool
+	// awaited is set once the first caller has come, or has had its time to.
+	awaited bool
+	leaving bool
 }
 
 // Main runs a keeper until it has no running machine and no caller.
@@ -73,7 +75,12 @@ func Main() error {
 		}()
 	}
 	go k.accept(listener)
-	time.AfterFunc(patience, k.mayBeIdle)
+	time.AfterFunc(patience, func() {
+		k.mu.Lock()
+		k.awaited = true
+		k.mu.Unlock()
+		k.mayBeIdle()
+	})
 	for {
 		select {
 		case <-released:
@@ -149,6 +156,7 @@ func (k *keeper) accept(listener *net.UnixListener) {
 			return
 		}
 		k.callers++
+		k.awaited = true
 		k.mu.Unlock()
 		go func() {
 			k.serve(protocol.Conn{UnixConn: conn})
@@ -173,7 +181,7 @@ func (k *keeper) mayBeIdle() {
 func (k *keeper) leaveIfIdle() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.callers > 0 {
+	if k.callers > 0 || !k.awaited {
 		return false
 	}
 	for _, m := range k.machines {

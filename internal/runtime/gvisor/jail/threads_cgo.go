@@ -77,8 +77,12 @@ import (
 	_ "gvisor.dev/gvisor/runsc/cgoextras" // what gVisor's own cgo builds need
 )
 
-// threadVariables keep glibc from registering memory that systrap's stubs unmap.
-var threadVariables = []string{"GLIBC_TUNABLES=glibc.pthread.rseq=0"}
+// threadVariables keep glibc from registering memory that systrap's stubs unmap,
+// and malloc from calls that the filter forbids: with one roomy heap, it neither
+// opens a file to count the CPUs nor moves the break.
+var threadVariables = []string{
+	"GLIBC_TUNABLES=glibc.pthread.rseq=0:glibc.malloc.arena_max=1:glibc.malloc.top_pad=0x4000000:glibc.malloc.trim_threshold=0x10000000",
+}
 
 // onEveryThread makes a system call whose effect is per thread.
 //

@@ -125,7 +125,8 @@ func TestContainerRootLeavesNothingInAWorkspaceThatTheUserCannotTakeBack(t *test
 		}
 		in("run", "--user", "root", "sh", "-ec", "mkdir -m 700 made; install -m 6700 /bin/true made/program; mkfifo made/pipe; ! mknod made/null c 1 3")
 		in("run", "--no-workspace", "--no-toolchains", "sudo", "touch", "/usr/local/bin/installed")
-		in("apply")
+		in("apply", "made/program")
+		in("discard")
 		wantOnlyPlainFiles(t, dir)
 		harness.Cmd{Args: []string{"cmp", "/bin/true", dir + "/made/program"}, User: s.User}.Run(t).OK(t)
 		wantMentions(t, in("doctor"), "share this host's kernel", "booted one")

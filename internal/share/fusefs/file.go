@@ -56,7 +56,7 @@ func (t *tree) closeFiles() {
 	left := slices.Collect(maps.Keys(t.open))
 	t.mu.Unlock()
 	for _, f := range left {
-		f.Release(context.Background())
+		_ = f.Release(context.Background())
 	}
 }
 
@@ -92,7 +92,7 @@ func (n *node) OpendirHandle(context.Context, uint32) (gofs.FileHandle, uint32, 
 		f.entries, failure = gofs.NewLoopbackDirStreamFd(fd)
 	}
 	if failure != 0 {
-		f.Release(context.Background())
+		_ = f.Release(context.Background())
 		return nil, 0, failure
 	}
 	return f, 0, 0
@@ -173,4 +173,4 @@ func (f *file) Seekdir(ctx context.Context, offset uint64) syscall.Errno {
 func (f *file) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno { return f.Fsync(ctx, flags) }
 
 // Releasedir implements fs.FileReleasedirer.
-func (f *file) Releasedir(ctx context.Context, _ uint32) { f.Release(ctx) }
+func (f *file) Releasedir(ctx context.Context, _ uint32) { _ = f.Release(ctx) }

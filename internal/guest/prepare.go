@@ -56,6 +56,9 @@ func (g *Guest) prepareFiles(p guestapi.Prepare) (account.Caller, error) {
 	if err == nil {
 		template.System, err = g.root.Trust(p.CA)
 	}
+	if err == nil && g.sharedKernel {
+		err = g.root.Chromium()
+	}
 	if err == nil {
 		template.CopyPath, err = g.root.LoginPath()
 	}

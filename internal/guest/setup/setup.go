@@ -116,3 +116,15 @@ func withLine(text []byte, line string) []byte {
 	}
 	return append(text, line...)
 }
+
+// unsandboxedChromium checks for itself, since a build may carry it to another tier.
+const unsandboxedChromium = `grep -qs ` + guestapi.SharedKernel + ` /proc/1/cmdline && CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox" || true` + "\n"
+
+// Chromium lets the desktop template's browser start in a container, which
+// allows none of the namespaces that the browser's own sandbox needs.
+func (r Root) Chromium() error {
+	if !r.exists("/etc/chromium.d/hutch") {
+		return nil
+	}
+	return r.write("/etc/chromium.d/hutch-container", []byte(unsandboxedChromium), 0o644)
+}

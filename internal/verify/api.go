@@ -92,12 +92,12 @@ func (c caller) call(call, credential string) (status int, message string) {
 
 // serves tells an answer from a route's own code from the lack of the route.
 func (c caller) serves(call string) bool {
-	switch status, message := c.call(call, c.credential()); {
-	case status == http.StatusNotFound:
+	status, message := c.call(call, c.credential())
+	if status == http.StatusNotFound {
+		// A route names the object that is missing; the lack of one names the path.
 		return strings.Contains(message, c.none) && !strings.Contains(message, "/"+c.none)
-	default:
-		return slices.Contains([]int{http.StatusOK, http.StatusBadRequest, http.StatusConflict, http.StatusUnsupportedMediaType}, status)
 	}
+	return slices.Contains([]int{http.StatusOK, http.StatusBadRequest, http.StatusConflict, http.StatusUnsupportedMediaType}, status)
 }
 
 func checkRoutes(t *trial) string {

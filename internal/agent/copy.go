@@ -52,7 +52,7 @@ func (b *builder) copyTree(name, source, bound string, depth int) {
 		return
 	}
 	switch {
-	case workspace.LikelySecret(filepath.Base(source)) && !(info.IsDir() && isSkill(source)):
+	case workspace.LikelySecret(filepath.Base(source)) && !isSkill(source):
 		b.leaveOut("credentials", name)
 	case depth > maxCopiedDepth || b.copiedFiles >= maxCopiedFiles || b.copiedBytes+info.Size() > maxCopiedBytes:
 		b.leaveOut("over 5,000 files or 64 MiB", name)

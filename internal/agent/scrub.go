@@ -95,7 +95,8 @@ func (s *scrubber) document(document table, name string) (changed []string) {
 		text, isText := document[key].(string)
 		named := credentialName().MatchString(key) && !variableKey().MatchString(key)
 		opaque := slices.Contains(opaqueTables, name) && !slices.Contains(s.plain, key)
-		if isText && (named && text != "" && !(strings.Contains(text, "$") && harmless().MatchString(text)) || opaque && !harmless().MatchString(text)) {
+		reference := strings.Contains(text, "$") && harmless().MatchString(text)
+		if isText && (named && text != "" && !reference || opaque && !harmless().MatchString(text)) {
 			delete(document, key)
 			changed = append(changed, key)
 			continue

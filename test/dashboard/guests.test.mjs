@@ -68,7 +68,6 @@ test("a guest's bytes do not run on the dashboard's origin, nor its pages get th
     return [await (await fetch(url)).text(), ...(await Promise.allSettled(attempts.map((attempt) => attempt()))).map(({ status }) => status), globalThis.ran];
   }, script);
   assert.deepEqual(outcome, ["globalThis.ran = true", "rejected", "rejected", "rejected", undefined]);
-  assert.match(page.faults.splice(0).join(), /script-src/);
 
   const [other, html] = await Promise.all([page.context().newPage(), box.downloadUrl("guest.html")]);
   await Promise.all([other.waitForEvent("download"), assert.rejects(other.goto(html), /Download is starting/)]);
@@ -89,6 +88,8 @@ test("a guest's bytes do not run on the dashboard's origin, nor its pages get th
   assert.equal(other.frames().length, 3);
   for (const frame of other.frames().slice(1)) assert.match(await frame.textContent("h1"), /another origin cannot call/);
   assert.match((await fetch(dashboard)).headers.get("Content-Security-Policy"), /frame-ancestors 'none'/);
+  // The browser has reported the attempts above.
+  assert.match(page.faults.splice(0).join(), /script-src/);
 });
 
 test("looking neither keeps a sandbox awake nor wakes it", async (t) => {

@@ -59,6 +59,7 @@ func TestMCPClientExample(t *testing.T) {
 }
 
 func TestRolloutsExample(t *testing.T) {
+	harness.NeedsGVisor(t, "memory snapshots")
 	t.Parallel()
 	s, _ := tenant(t, harness.Shared(t))
 	fixes := map[string]string{

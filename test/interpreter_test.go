@@ -28,7 +28,10 @@ func TestCodeInterpreter(t *testing.T) {
 		}
 		return cmd.Dir
 	}
-	t.Run("the fixes example", func(t *testing.T) { example(t, "fixes") })
+	t.Run("the fixes example", func(t *testing.T) {
+		harness.NeedsGVisor(t, "memory snapshots")
+		example(t, "fixes")
+	})
 	t.Run("the chart example", func(t *testing.T) {
 		file, err := os.Open(filepath.Join(example(t, "chart"), "chart.png"))
 		if err != nil {

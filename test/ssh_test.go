@@ -386,7 +386,7 @@ func TestSSHOutlastsASnapshotAndCanKeepItsSandboxAlive(t *testing.T) {
 	session := startOnPipes(t, newSSHSetup(t, s.Command("ssh-config")).ssh(box.ID+".hutch", "echo in; cat"))
 	session.stdout.await(t, "in")
 	var snapshot struct{ SnapshotID string }
-	s.Call(t, "POST", box.Path()+"/snapshots", harness.Object{}).Want(t, 201).Decode(t, &snapshot)
+	s.Call(t, "POST", box.Path()+"/snapshots", harness.Object{"memory": harness.SavesMemory()}).Want(t, 201).Decode(t, &snapshot)
 	s.Call(t, "DELETE", "/templates/"+url.PathEscape(snapshot.SnapshotID), nil).Want(t, 204)
 	session.send(t, "still here\n")
 	session.stdout.await(t, "still here")

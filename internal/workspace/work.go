@@ -173,6 +173,9 @@ func (w *Work) saveFirst() error {
 	if err == nil {
 		err = os.WriteFile(w.path(recordFile+".new"), text, 0o600)
 	}
+	if err == nil {
+		err = os.Rename(w.path(recordFile+".new"), w.path(recordFile))
+	}
 	if err != nil {
 		return err
 	}
@@ -182,7 +185,7 @@ func (w *Work) saveFirst() error {
 		}
 	})
 	time.AfterFunc(syncAfter, w.syncRecord)
-	return os.Rename(w.path(recordFile+".new"), w.path(recordFile))
+	return nil
 }
 
 // edit runs f on the present record, with no other command at work on it.

@@ -132,7 +132,11 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	if r.template == template.Host && !r.noToolchains {
-		if err := p.addToolchains(args[0], space.root()); err != nil {
+		repository, err := r.repository()
+		if err != nil {
+			return err
+		}
+		if err := p.addToolchains(args[0], space.root(), repository); err != nil {
 			return err
 		}
 	}

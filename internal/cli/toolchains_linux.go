@@ -19,13 +19,13 @@ import (
 var ownPrograms = []string{skeleton.Home + "/.local/bin", skeleton.Home + "/.cargo/bin", skeleton.Home + "/go/bin"}
 
 // addToolchains makes the programs on this process's PATH work in the host template.
-func (p *runPlan) addToolchains(command, workspaceRoot string) error {
+func (p *runPlan) addToolchains(command, workspaceRoot, repository string) error {
 	data, err := p.options.Settings.OpenData()
 	if err != nil {
 		return err
 	}
 	home, _ := os.UserHomeDir()
-	view := toolchain.Find(toolchain.Host{Home: home, Getenv: os.Getenv, Command: command, Workspace: workspaceRoot, Data: string(data)})
+	view := toolchain.Find(toolchain.Host{Home: home, Getenv: os.Getenv, Command: command, Workspace: workspaceRoot, Repository: repository, Data: string(data)})
 	if len(view.Trees) > 0 && !mayMount() {
 		p.note("the programs on your PATH outside /usr are left out: as root, showing them takes CAP_SYS_ADMIN")
 		return nil

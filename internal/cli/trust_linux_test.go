@@ -102,6 +102,18 @@ func TestTheCommandLineWinsAndListsAddUp(t *testing.T) {
 	}
 }
 
+func TestTrustDoesNotCoverWhereTheRepositorysLinksLead(t *testing.T) {
+	r := newPolicyRig(t)
+	if err := os.Symlink(filepath.Dir(t.TempDir()), filepath.Join(r.root, "data")); err != nil {
+		t.Fatal(err)
+	}
+	for _, mount := range []string{"data", "data/inner:/data:rw", r.root + "/data", "missing/../data"} {
+		if _, _, err := r.apply(t, "mount = '"+mount+"'", true); err == nil || !strings.Contains(err.Error(), "is a link") {
+			t.Errorf("%s: %v", mount, err)
+		}
+	}
+}
+
 func TestABadHutchTomlNamesItsFault(t *testing.T) {
 	r := newPolicyRig(t)
 	for text, want := range map[string]string{

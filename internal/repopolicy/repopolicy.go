@@ -22,6 +22,7 @@ import (
 	"github.com/hutchbox/hutch/internal/datadir"
 	"github.com/hutchbox/hutch/internal/netpolicy"
 	"github.com/hutchbox/hutch/internal/size"
+	"github.com/hutchbox/hutch/internal/workspace"
 )
 
 // Name is the file, at the top of the workspace.
@@ -163,12 +164,28 @@ func (f *File) Apply(flags *pflag.FlagSet, usual Defaults) (held []string, err e
 			if variable, _, _ := strings.Cut(value, "="); typed[variable] {
 				continue
 			}
+			if err := f.checkLinks(name, value); err != nil {
+				return nil, err
+			}
 			if err := flags.Set(name, value); err != nil {
 				return nil, fmt.Errorf("%s: %s: %w", f.Path, name, config.Explain(flag, value, errors.Unwrap(err)))
 			}
 		}
 	}
 	return held, nil
+}
+
+// checkLinks refuses a mount by way of a link in the repository. Trust covers
+// the path's text, and a pull could point the link anywhere.
+func (f *File) checkLinks(flag, value string) error {
+	if flag != "mount" {
+		return nil
+	}
+	source, _, _ := strings.Cut(value, ":")
+	if link, planted := workspace.Resolve(filepath.Dir(f.Path), filepath.Clean(source)); planted {
+		return fmt.Errorf("%s: mount: %q is a link that the repository controls; name the folder that it leads to", f.Path, link)
+	}
+	return nil
 }
 
 // typedVariables returns the names that the command line gave to a flag of NAME=VALUE.

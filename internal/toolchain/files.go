@@ -21,15 +21,6 @@ func within(path, dir string) bool {
 	return found && dir != "" && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
-// resolve returns an absolute path without links, or "" if there is none.
-func resolve(path string) string {
-	if !filepath.IsAbs(path) {
-		return ""
-	}
-	resolved, _ := filepath.EvalSymlinks(path)
-	return resolved
-}
-
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil

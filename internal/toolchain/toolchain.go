@@ -31,9 +31,11 @@ type Host struct {
 	Getenv func(name string) string
 	// Command is the program that the run starts, as it was typed.
 	Command string
-	// Workspace, if set, is shown by other means. Its links are never followed,
-	// since whoever wrote the repository chose them.
+	// Workspace, if set, is shown by other means.
 	Workspace string
+	// Repository is that folder, even in a run that does not show it. Its links
+	// are never followed, since whoever wrote it chose them.
+	Repository string
 	// Data is hutch's data directory, which is never shown.
 	Data string
 }
@@ -75,7 +77,7 @@ type finder struct {
 func Find(host Host) View {
 	f := &finder{Host: host, View: View{Env: map[string]string{}, Files: map[string][]byte{}}, scanned: map[string]bool{}}
 	if filepath.IsAbs(host.Home) {
-		f.homes = []string{filepath.Clean(host.Home), resolve(host.Home)}
+		f.homes = []string{filepath.Clean(host.Home), f.resolve(host.Home)}
 	}
 	for _, dir := range filepath.SplitList(host.Getenv("PATH")) {
 		f.addToPath(dir)
@@ -90,7 +92,7 @@ func Find(host Host) View {
 		f.followLinksIn(dir)
 	}
 	for _, name := range homeVariables {
-		if dir := resolve(host.Getenv(name)); dir != "" && f.sees(dir) {
+		if dir := f.resolve(host.Getenv(name)); dir != "" && f.sees(dir) {
 			f.Env[name] = dir
 		}
 	}
@@ -98,7 +100,7 @@ func Find(host Host) View {
 }
 
 func (f *finder) addToPath(given string) {
-	dir := resolve(given)
+	dir := f.resolve(given)
 	if f.inWorkspace(given) {
 		dir = filepath.Clean(given)
 	} else if l, root := f.layoutOf(filepath.Clean(given)); dir != "" && root != "" {
@@ -133,7 +135,7 @@ func (f *finder) followCommand() {
 		return
 	}
 	f.follow(path)
-	if target := resolve(path); target != "" && !f.sees(target) && !f.inWorkspace(path) {
+	if target := f.resolve(path); target != "" && !f.sees(target) && !f.inWorkspace(path) {
 		f.Unreached = filepath.Dir(target)
 	}
 }
@@ -156,10 +158,10 @@ func (f *finder) followLinksIn(dir string) {
 func (f *finder) follow(path string) {
 	for range maxHops {
 		target, err := os.Readlink(path)
-		if err != nil || f.inWorkspace(path) {
+		from := filepath.Dir(path)
+		if holder := f.resolve(from); err != nil || holder == "" || within(holder, f.Repository) {
 			return
 		}
-		from := filepath.Dir(path)
 		if path = filepath.Clean(target); !filepath.IsAbs(target) {
 			path = filepath.Join(from, target)
 		}
@@ -167,7 +169,7 @@ func (f *finder) follow(path string) {
 		if dir == from || f.inWorkspace(dir) {
 			continue
 		}
-		for _, dir := range []string{dir, resolve(dir)} {
+		for _, dir := range []string{dir, f.resolve(dir)} {
 			if dir != "" && !f.sees(dir) && !f.showInstallation(dir) && f.isApplication(dir) {
 				f.show(dir, nil)
 			}
@@ -294,7 +296,7 @@ func (f *finder) show(path string, private []string) bool {
 	if f.sees(path) {
 		return true
 	}
-	source := resolve(path)
+	source := f.resolve(path)
 	if source == "" || !f.mayShow(path) || !f.mayShow(source) || !isUsable(source) {
 		return false
 	}
@@ -352,6 +354,16 @@ func (f *finder) mayShow(dir string) bool {
 		!slices.ContainsFunc(machineTrees, func(tree string) bool { return within(dir, tree) }) &&
 		!slices.ContainsFunc(f.homes, isPersonal) &&
 		!holds(f.Workspace) && !f.inWorkspace(dir) && !holds(f.Data) && !within(dir, f.Data)
+}
+
+// resolve returns an absolute path without links, or "" if there is none or one
+// of the links is the repository's.
+func (f *finder) resolve(path string) string {
+	resolved, planted := workspace.Resolve(f.Repository, path)
+	if planted {
+		return ""
+	}
+	return resolved
 }
 
 func (f *finder) inWorkspace(path string) bool {

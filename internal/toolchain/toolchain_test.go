@@ -12,7 +12,7 @@ import (
 // lay makes files, folders (a final slash) and links ("name -> target") in a new
 // home directory, for which ~ stands.
 func lay(t *testing.T, entries ...string) (home string) {
-	home = resolve(t.TempDir())
+	home, _ = filepath.EvalSymlinks(t.TempDir())
 	for _, entry := range entries {
 		name, target, isLink := strings.Cut(strings.ReplaceAll(entry, "~", home), " -> ")
 		err := os.MkdirAll(filepath.Dir(home+"/"+name), 0o755)
@@ -30,7 +30,7 @@ func lay(t *testing.T, entries ...string) (home string) {
 
 func find(home, path string) View {
 	env := map[string]string{"PATH": strings.ReplaceAll(path, "~", home)}
-	return Find(Host{Home: home, Getenv: func(name string) string { return env[name] }, Workspace: home + "/src/app", Data: home + "/.local/share/hutch"})
+	return Find(Host{Home: home, Getenv: func(name string) string { return env[name] }, Workspace: home + "/src/app", Repository: home + "/src/app", Data: home + "/.local/share/hutch"})
 }
 
 func TestWhatIsShownOfEachKindOfInstallation(t *testing.T) {
@@ -59,6 +59,10 @@ func TestWhatIsShownOfEachKindOfInstallation(t *testing.T) {
 		},
 		"too much":      {"~:~/.local:~/.config:~/src:/:/tmp:/etc:~/.local/share/hutch/bin:.:bin:~/missing:~/file", []string{".config/", "src/app/", ".local/share/hutch/bin/", "file"}, ""},
 		"the workspace": {"~/src/app/bin:~/src/app/out", []string{"src/app/bin/a -> ~/tool/bin/a", "src/app/out -> ~/tool/bin", "tool/bin/a"}, ""},
+		"the workspace by another name": {
+			"~/code/app/out:~/code/app/bin:~/bin",
+			[]string{"code -> src", "src/app/out -> ~/private", "private/", "bin/a -> ~/code/app/bin/a", "src/app/bin/a -> ~/tool/bin/a", "tool/bin/a"}, "~/bin[]",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			home := lay(t, c.entries...)
@@ -70,6 +74,15 @@ func TestWhatIsShownOfEachKindOfInstallation(t *testing.T) {
 				t.Errorf("got %s, want %s", got, c.want)
 			}
 		})
+	}
+}
+
+func TestARepositorysLinksAreNotFollowedWithoutAWorkspaceEither(t *testing.T) {
+	home := lay(t, "app/node_modules/.bin -> ~/private", "private/", "app/bin/a -> ~/tool/bin/a", "tool/bin/a")
+	env := map[string]string{"PATH": home + "/app/node_modules/.bin:" + home + "/app/bin"}
+	view := Find(Host{Home: home, Getenv: func(name string) string { return env[name] }, Repository: home + "/app"})
+	if len(view.Trees) != 1 || view.Trees[0].Source != home+"/app/bin" {
+		t.Errorf("shown: %v", view.Trees)
 	}
 }
 

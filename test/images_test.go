@@ -331,7 +331,7 @@ func TestImageCacheEvictsOnlyWhatNothingNeeds(t *testing.T) {
 	box.Pause(t)
 	// After a restart, only the sandbox's record speaks for its image.
 	s.Stop(t)
-	s.CLI(t, "template", "pull", ids[1], ids[2], ids[3], ids[4]).OK(t)
+	s.CLI(t, "template", "pull", "--jobs", "1", ids[1], ids[2], ids[3], ids[4]).OK(t)
 	s.Start(t)
 	pull := s.Command("template", "pull", "--jobs", "1", "--from", "-")
 	pull.Stdin = "\ufeff# the tasks\r\n\r\n" + strings.Join(ids[5:], "\r\n")

@@ -94,5 +94,7 @@ func TestHutchTomlOnlyTightensUntilItIsTrusted(t *testing.T) {
 
 	l.sh(`echo 'hid = ["x"]' > hutch.toml`)
 	wantText(t, l.hutch("run", "--", "true").Stderr, `did you mean "hide"?`, "--no-hutch-toml")
+	l.sh(`echo 'memory = "0"' > hutch.toml`)
+	wantText(t, l.hutch("run", "--", "true").Stderr, "above zero", "hutch.toml sets memory")
 	l.run("--no-hutch-toml", "--", "true")
 }

@@ -33,6 +33,7 @@ type runner struct {
 	agent          string
 	noToolchains   bool
 	noHutchTOML    bool
+	policy         repositoryPolicy
 	user, dir      string
 	terminal       terminalFlags
 	attachment     attachment
@@ -104,6 +105,12 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	// The heap stays small, and at this pace a start needs no collection.
 	debug.SetGCPercent(400)
 	records := server.NewRecords()
+	var sandbox *privateSandbox
+	defer func() {
+		if sandbox == nil {
+			err = r.policy.explain(err)
+		}
+	}()
 	p, err := r.plan(cmd, args)
 	if err != nil {
 		return err
@@ -154,7 +161,6 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 	if err := r.published.listen(p); err != nil {
 		return err
 	}
-	var sandbox *privateSandbox
 	err = interruptible(cmd.Context(), signals, func(ctx context.Context) (err error) {
 		if sandbox, err = startPrivate(ctx, p.options, p.request); err != nil {
 			return err
@@ -195,14 +201,13 @@ func (r *runner) run(cmd *cobra.Command, args []string) (err error) {
 
 // plan checks the flags and settings, and starts nothing.
 func (r *runner) plan(cmd *cobra.Command, args []string) (_ *runPlan, err error) {
-	var policy repositoryPolicy
 	if !r.noHutchTOML && !r.space.none {
-		if policy, err = obeyRepository(cmd); err != nil {
+		if r.policy, err = obeyRepository(cmd); err != nil {
 			return nil, err
 		}
 	}
 	p := &runPlan{
-		notes:      []string{policy.note},
+		notes:      []string{r.policy.note},
 		commandEnv: map[string]string{},
 		request: apiv1.NewSandbox{
 			TemplateID: r.template,
@@ -246,7 +251,7 @@ func (r *runner) plan(cmd *cobra.Command, args []string) (_ *runPlan, err error)
 	if err := r.settings.sizeFromHost(); err != nil {
 		return nil, err
 	}
-	r.settings.Egress.Deny = append(r.settings.Egress.Deny, policy.denied...)
+	r.settings.Egress.Deny = append(r.settings.Egress.Deny, r.policy.denied...)
 	p.options.Settings = r.settings.Settings
 	return p, nil
 }

@@ -49,6 +49,16 @@ func mayHavePolicy() bool {
 type repositoryPolicy struct {
 	note   string
 	denied []string
+	// given are the flags that the file may have set.
+	given []string
+}
+
+// explain says where flags that the user did not type came from.
+func (p repositoryPolicy) explain(err error) error {
+	if err == nil || len(p.given) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w (%s sets %s; --no-hutch-toml runs without that file)", err, repopolicy.Name, strings.Join(p.given, ", "))
 }
 
 // obeyRepository sets cmd's flags from the repository's hutch.toml.
@@ -85,6 +95,7 @@ func obeyRepository(cmd *cobra.Command) (policy repositoryPolicy, err error) {
 		policy.note = fmt.Sprintf("%s %s, so these are ignored: %s; `hutch trust` shows them", repopolicy.Name, state, strings.Join(held, ", "))
 	}
 	policy.denied = file.Denied()
+	policy.given = slices.DeleteFunc(slices.Sorted(maps.Keys(file.Arguments)), func(name string) bool { return slices.Contains(held, name) })
 	return policy, nil
 }
 

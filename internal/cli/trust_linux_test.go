@@ -49,7 +49,7 @@ func TestAnUntrustedFileSetsOnlyWhatTightens(t *testing.T) {
 		},
 		false: {
 			`cpus = 5`, `cpus = "0x10"`, `memory = "9g"`, `disk = "1t"`, `egress = "open"`, `egress = "ask"`, `egress = "learn"`, `isolation = "container"`,
-			`agent = "claude"`, `no-toolchains = false`, `allow = ["@packages"]`, `secret = ["MINE@a.test"]`, `passthrough = ["a.test"]`, `publish = [3000]`,
+			`agent = "claude"`, `agent = "None"`, `no-toolchains = false`, `allow = ["@packages"]`, `secret = ["MINE@a.test"]`, `passthrough = ["a.test"]`, `publish = [3000]`,
 			`env = ["MINE"]`, `env = { A = "b" }`, `show = [".env"]`, `mount = ["~/.ssh"]`, `template = "base"`, `user = "root"`,
 			`egress-allow-private = ["127.0.0.1/32"]`, `egress-host = ["a.test=127.0.0.1"]`,
 		},

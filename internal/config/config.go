@@ -61,7 +61,7 @@ func Load(flags *pflag.FlagSet, source Source) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		if flags.Lookup(name) == nil && !source.Partial {
-			return fmt.Errorf("%s: unknown setting %q; %s", path, entries[name].key, suggest(name, flags))
+			return fmt.Errorf("%s: unknown setting %q; %s", path, entries[name].key, suggest(name, flags, "`hutch serve --help` lists the settings"))
 		}
 	}
 	var errs []error

@@ -40,7 +40,7 @@ func Arguments(path string, raw []byte, flags *pflag.FlagSet) (map[string][]stri
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		flag, entry := flags.Lookup(name), entries[name]
 		if flag == nil {
-			return nil, fmt.Errorf("%s: unknown setting %q; %s", path, entry.key, suggest(name, flags))
+			return nil, fmt.Errorf("%s: unknown setting %q; %s", path, entry.key, suggest(name, flags, "it takes "+names(flags)))
 		}
 		items, err := itemsOf(entry.value)
 		if err == nil && len(items) != 1 && !Repeats(flag) {

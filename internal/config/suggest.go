@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-func suggest(name string, flags *pflag.FlagSet) string {
-	const list = "`hutch serve --help` lists the settings"
+// suggest ends with list, which says where to find every name.
+func suggest(name string, flags *pflag.FlagSet, list string) string {
 	if near, _ := nearest(name, flags); near != "" {
 		return fmt.Sprintf("did you mean %q? (%s)", near, list)
 	}
@@ -62,4 +62,10 @@ func distance(a, b string) int {
 		}
 	}
 	return d[len(a)][len(b)]
+}
+
+func names(flags *pflag.FlagSet) string {
+	var all []string
+	flags.VisitAll(func(flag *pflag.Flag) { all = append(all, flag.Name) })
+	return strings.Join(all, ", ")
 }

@@ -63,7 +63,9 @@ func atMost(value string, most size.Bytes) bool {
 // keys are all that the file may hold.
 var keys = map[string]tightens{
 	"hide": always, denyKey: always, "timeout": always, "max-requests": always, "max-secret-uses": always, "max-bytes-sent": always,
-	"egress": only(string(netpolicy.Closed)), "isolation": only("gvisor"), "no-toolchains": only("true"), "agent": only("none"),
+	"egress": only(string(netpolicy.Closed)), "isolation": only("gvisor"), "no-toolchains": only("true"),
+	// The names of profiles differ by case.
+	"agent":  func(value string, _ Defaults) bool { return value == "none" },
 	"cpus":   fewerCPUs,
 	"memory": func(value string, usual Defaults) bool { return atMost(value, usual.Memory) },
 	"disk":   func(value string, usual Defaults) bool { return atMost(value, usual.Disk) },

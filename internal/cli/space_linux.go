@@ -196,6 +196,12 @@ func pathIn(root, here, given string) (workspace.Path, error) {
 		full = filepath.Join(here, given)
 	}
 	rel, err := filepath.Rel(root, full)
+	// The shell may know the workspace by a path with links in it.
+	for dir := filepath.Clean(full); !filepath.IsLocal(rel) && dir != "/"; dir = filepath.Dir(dir) {
+		if resolved, planted := workspace.Resolve(root, dir); resolved != "" && !planted {
+			rel, err = filepath.Rel(root, resolved+filepath.Clean(full)[len(dir):])
+		}
+	}
 	if err != nil || !filepath.IsLocal(rel) {
 		return "", fmt.Errorf("%s is not in the workspace %s", given, root)
 	}

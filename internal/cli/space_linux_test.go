@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -46,5 +49,19 @@ func TestARunMayNotUseTheDisksReserve(t *testing.T) {
 		if overdrawn(c.start, c.now, size.GiB) != c.want {
 			t.Errorf("case %d: want %v", i, c.want)
 		}
+	}
+}
+
+func TestAPatternMayNameTheWorkspaceThroughALink(t *testing.T) {
+	root, _ := filepath.EvalSymlinks(t.TempDir())
+	alias := filepath.Join(t.TempDir(), "alias")
+	for link, target := range map[string]string{alias: root, root + "/out": t.TempDir()} {
+		if err := os.Symlink(target, link); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got := fromRoot(root, root, []string{alias + "/private/*.csv", alias + "/out", "/top"})
+	if want := []string{"/private/*.csv", "/out", "/top"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

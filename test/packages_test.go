@@ -54,8 +54,6 @@ func newMockRegistry(t *testing.T, scheme, host, authorization string, files fun
 			http.Error(w, "who are you?", http.StatusUnauthorized)
 		case !found:
 			http.NotFound(w, request)
-		case strings.HasPrefix(body, "http://"):
-			http.Redirect(w, request, body, http.StatusFound)
 		default:
 			io.WriteString(w, body)
 		}
@@ -89,12 +87,10 @@ func npmFiles(url string) map[string]string {
 	}
 }
 
-const wheelPath = "/pypi/files/tiny-1-py3-none-any.whl"
-
 func pipFiles(string) map[string]string {
 	return map[string]string{
 		"/pypi/simple/tiny/": `<!DOCTYPE html><a href="../../files/tiny-1-py3-none-any.whl">tiny-1-py3-none-any.whl</a>`,
-		wheelPath: string(zipOf("tiny.py", "print('from pip')\n",
+		"/pypi/files/tiny-1-py3-none-any.whl": string(zipOf("tiny.py", "print('from pip')\n",
 			"tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
 			"tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "tiny-1.dist-info/RECORD", "")),
 	}
@@ -138,13 +134,7 @@ func toolFolder(t *testing.T, ask ...string) string {
 func TestPackagesInstallFromTheHostsRegistriesWithItsTokens(t *testing.T) {
 	t.Parallel()
 	npm := newMockRegistry(t, "https", "localhost", "Bearer "+registryToken, npmFiles)
-	// pip's index keeps its files at a host that no setting names, and that refuses a token.
-	storage := newMockRegistry(t, "http", "storage.test", "", pipFiles)
-	pip := newMockRegistry(t, "http", "127.0.0.1", basicLogin, func(url string) map[string]string {
-		files := pipFiles(url)
-		files[wheelPath] = storage.url + wheelPath
-		return files
-	})
+	pip := newMockRegistry(t, "http", "127.0.0.1", basicLogin, pipFiles)
 	proxy := newMockRegistry(t, "https", "127.0.0.1", basicLogin, goFiles)
 	cargo := newMockRegistry(t, "https", "127.0.0.1", registryToken, cargoFiles)
 	apt := newMockRegistry(t, "http", "apt.test", basicLogin, aptFiles)
@@ -189,9 +179,7 @@ func TestPackagesInstallFromTheHostsRegistriesWithItsTokens(t *testing.T) {
 	})
 	t.Run("pip", func(t *testing.T) {
 		toolFolder(t, "/usr/bin/python3", "-c", "import pip")
-		run := install(t, `python3 -m pip install --target . tiny; python3 -m tiny; curl -s `+storage.url+wheelPath,
-			"--egress-host", "storage.test=127.0.0.1", "--egress-allow-private", strings.Replace(storage.url, "http://storage.test", "127.0.0.1", 1))
-		wantText(t, run.Stdout, "from pip", "is blocked")
+		wantText(t, install(t, `python3 -m pip install --target . tiny; python3 -m tiny`).Stdout, "from pip")
 	})
 	t.Run("go", func(t *testing.T) {
 		run := install(t, `go mod download tiny.test/m@v1.0.0; cat ~/go/pkg/mod/tiny.test/m@v1.0.0/said`, "--mount", goroot+":/tools")

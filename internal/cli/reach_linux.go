@@ -74,7 +74,7 @@ func (p *runPlan) openPackages(access packages.Access, hostSystem bool) {
 	hosts := map[string][]string{}
 	for _, registry := range access.Registries {
 		p.allow(registry.Entry())
-		p.openSite(egress.Site{Host: registry.Host, Port: registry.Port, Roots: registry.Roots, Public: !registry.Configured, Downloads: true})
+		p.openSite(egress.Site{Host: registry.Host, Port: registry.Port, Roots: registry.Roots, Public: !registry.Configured})
 		name := netpolicy.Target{Host: registry.Host, Port: registry.Port}.Entry()
 		if hosts[registry.Tool] == nil {
 			tools = append(tools, registry.Tool)

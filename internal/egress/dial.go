@@ -22,17 +22,16 @@ type outbound struct {
 	refusal atomic.Pointer[denial]
 }
 
-// dial connects to the target of attempt, which has been allowed. A policy's
-// refusal is a *denial.
-func (s *session) dial(ctx context.Context, attempt flow) (*outbound, error) {
+// dial connects to t, which has been allowed. Approved says that a person did
+// that. A policy's refusal is a *denial.
+func (s *session) dial(ctx context.Context, t netpolicy.Target, approved bool) (*outbound, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	t := attempt.target
-	attempt.stop = cancel
-	if err := s.track(&attempt); err != nil {
+	attempt := &flow{target: t, approved: approved, stop: cancel}
+	if err := s.track(attempt); err != nil {
 		return nil, err
 	}
-	defer s.untrack(&attempt)
+	defer s.untrack(attempt)
 
 	policy := s.policy.Load()
 	route := upstream.Route{
@@ -55,7 +54,7 @@ func (s *session) dial(ctx context.Context, attempt flow) (*outbound, error) {
 	}
 
 	out := &outbound{Conn: conn, session: s, revoked: make(chan struct{})}
-	out.flow = &flow{target: t, approved: attempt.approved, referred: attempt.referred, upstream: true, addr: addr, proxy: route.Via, stop: func() {
+	out.flow = &flow{target: t, approved: approved, upstream: true, addr: addr, proxy: route.Via, stop: func() {
 		upstream.Reset(conn)
 		close(out.revoked)
 	}}

@@ -41,17 +41,8 @@ type exchange struct {
 	upstreamBody io.Closer
 }
 
-// RoundTrip follows no redirect, but to a site's downloads.
+// RoundTrip puts in the credentials and sends the request. It follows no redirect.
 func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
-	reply, err := e.send(r)
-	if err == nil && e.gateway.sites.hasDownloads(e.target) {
-		return e.fetchDownload(r, reply)
-	}
-	return reply, err
-}
-
-// send puts in the credentials and sends the request.
-func (e *exchange) send(r *http.Request) (*http.Response, error) {
 	ctx := r.Context()
 	var injected credential.Injected
 	if !e.flow.injection.IsZero() {
@@ -126,8 +117,6 @@ type transportKind struct {
 	protocol netpolicy.Protocol
 	http2    bool
 	roots    *x509.CertPool
-	// referred is set for the gateway's own requests for downloads.
-	referred bool
 }
 
 func (s *session) transport(kind transportKind) *http.Transport {
@@ -138,7 +127,7 @@ func (s *session) transport(kind transportKind) *http.Transport {
 	}
 	t := &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return s.dialForRequests(ctx, address, kind)
+			return s.dialForRequests(ctx, address, kind.protocol)
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: kind.roots, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		ForceAttemptHTTP2:      kind.http2,
@@ -158,14 +147,14 @@ func (s *session) transport(kind transportKind) *http.Transport {
 	return t
 }
 
-func (s *session) dialForRequests(ctx context.Context, address string, kind transportKind) (net.Conn, error) {
+func (s *session) dialForRequests(ctx context.Context, address string, protocol netpolicy.Protocol) (net.Conn, error) {
 	host, port, err := netpolicy.ParseAuthority(address)
 	if err != nil {
 		return nil, err
 	}
-	t := netpolicy.Target{Host: host, Port: port, Protocol: kind.protocol}
+	t := netpolicy.Target{Host: host, Port: port, Protocol: protocol}
 	// Each request on it is approved separately.
-	conn, err := s.dial(ctx, flow{target: t, approved: s.decide(t).Reason == netpolicy.Unapproved, referred: kind.referred})
+	conn, err := s.dial(ctx, t, s.decide(t).Reason == netpolicy.Unapproved)
 	if err != nil {
 		return nil, err
 	}

@@ -46,8 +46,6 @@ type flow struct {
 	target netpolicy.Target
 	// approved means that a person allowed this flow itself.
 	approved bool
-	// referred means that a site's redirect leads to it.
-	referred bool
 	// injection is what is put into a request. track sets it.
 	injection netpolicy.Injection
 	// addr and proxy are how an upstream connection was made.
@@ -127,7 +125,7 @@ func (s *session) untrack(f *flow) {
 func (s *session) rejudge(f *flow) netpolicy.Verdict {
 	policy := s.policy.Load()
 	verdict := s.decide(f.target)
-	if f.approved && verdict.Reason == netpolicy.Unapproved || f.referred && mayRefer(verdict.Reason) {
+	if f.approved && verdict.Reason == netpolicy.Unapproved {
 		verdict.Reason = netpolicy.Approved
 	}
 	proxy, _ := policy.Proxy()

@@ -18,8 +18,6 @@ type Site struct {
 	Roots []byte
 	// Public keeps the ban on private addresses, for a site that only adds roots.
 	Public bool
-	// Downloads has the gateway follow its redirects to hosts that are not allowed.
-	Downloads bool
 }
 
 func (s Settings) siteEntries() (entries []string) {
@@ -50,12 +48,11 @@ type sites struct {
 	loopback map[uint16]netpolicy.Host
 	roots    map[netpolicy.Target]func() *x509.CertPool
 	usual    *x509.CertPool
-	list     []Site
 }
 
 // newSites takes the usual roots, which are nil for the system's.
 func newSites(list []Site, usual *x509.CertPool) sites {
-	s := sites{loopback: map[uint16]netpolicy.Host{}, roots: map[netpolicy.Target]func() *x509.CertPool{}, usual: usual, list: list}
+	s := sites{loopback: map[uint16]netpolicy.Host{}, roots: map[netpolicy.Target]func() *x509.CertPool{}, usual: usual}
 	extra := map[netpolicy.Target][]byte{}
 	for _, site := range list {
 		if site.IsLoopback() && !s.loopback[site.Port].Addr.IsValid() {
@@ -78,10 +75,6 @@ func newSites(list []Site, usual *x509.CertPool) sites {
 		})
 	}
 	return s
-}
-
-func (s sites) hasDownloads(t netpolicy.Target) bool {
-	return slices.ContainsFunc(s.list, func(site Site) bool { return site.Downloads && site.Host == t.Host && site.Port == t.Port })
 }
 
 func (s sites) rootsFor(t netpolicy.Target) *x509.CertPool {

@@ -192,7 +192,7 @@ func (c *connection) guestSpeaksFirst(ctx context.Context, verdict netpolicy.Ver
 		return true
 	}
 	if c.ledger.exhausted(c.policy.Load().Budget()) == "" {
-		c.early, _ = c.dial(ctx, flow{target: c.aim, approved: verdict.Reason == netpolicy.Approved}) // the next attempt reports a failure
+		c.early, _ = c.dial(ctx, c.aim, verdict.Reason == netpolicy.Approved) // the next attempt reports a failure
 	}
 	if c.early == nil {
 		return c.guest.speaksWithin(silenceTimeout)
@@ -254,7 +254,7 @@ func (c *connection) connect(ctx context.Context, t netpolicy.Target) (out *outb
 		out, c.early = c.early, nil
 	} else {
 		c.dropEarly()
-		if out, err = c.dial(ctx, flow{target: t, approved: verdict.Reason == netpolicy.Approved}); err != nil {
+		if out, err = c.dial(ctx, t, verdict.Reason == netpolicy.Approved); err != nil {
 			c.ledger.refund(nil)
 			return nil, err
 		}

@@ -75,7 +75,7 @@ func (s *session) relayDatagrams(ctx context.Context, guest net.Conn, t netpolic
 	if err := s.charge(t, nil); err != nil {
 		return err
 	}
-	out, err := s.dial(ctx, flow{target: t})
+	out, err := s.dial(ctx, t, false)
 	if err != nil {
 		s.ledger.refund(nil)
 		return err

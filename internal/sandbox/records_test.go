@@ -27,7 +27,7 @@ func (*recorder) Record(context.Context, audit.Event)                     {}
 // managerOf returns a Manager that has no machines, and these paused sandboxes.
 func managerOf(paused ...Sandbox) (*Manager, *recorder) {
 	r := &recorder{}
-	m := &Manager{opts: Options{Store: r, Quotas: r, Audit: r}, entries: map[string]*entry{}, closing: context.Background()}
+	m := &Manager{opts: Options{Store: r, Quotas: r, Audit: r}, entries: map[string]*entry{}, runningIn: map[string]int{}, closing: context.Background()}
 	m.pool = newPool(m)
 	for _, s := range paused {
 		s.State = Paused

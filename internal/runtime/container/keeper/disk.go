@@ -111,7 +111,7 @@ func (d *disk) remove() {
 		return
 	}
 	if d.capped {
-		_ = os.RemoveAll(fmt.Sprintf("/proc/self/fd/%d/%s", d.top.Fd(), upperName))
+		_ = d.withUpper(layer.Clear)
 		go d.top.Close()
 	} else {
 		_ = (&item{d.path, d.top}).remove()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hutchbox/hutch/internal/guestapi"
 	"github.com/hutchbox/hutch/internal/hostroot"
+	"github.com/hutchbox/hutch/internal/runtime/container/layer"
 	"github.com/hutchbox/hutch/internal/runtime/hostside"
 )
 
@@ -42,6 +43,9 @@ func (i *item) release() {
 
 func (i *item) remove() error {
 	defer i.release()
+	if err := layer.Clear(int(i.lock.Fd())); err != nil && !errors.Is(err, unix.ENOTDIR) {
+		return err
+	}
 	return os.RemoveAll(i.path)
 }
 
@@ -118,7 +122,11 @@ func (k *keeper) collect(images []string) error {
 			}
 			// Under its own name, a root that was half removed would pass for whole.
 			unused := &item{layersDir + "/" + rand.Text(), lock}
-			err = errors.Join(err, os.Rename(lock.Name(), unused.path), unused.remove())
+			if renameErr := os.Rename(lock.Name(), unused.path); renameErr != nil {
+				err = errors.Join(err, renameErr, lock.Close())
+				continue
+			}
+			err = errors.Join(err, unused.remove())
 		}
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"os/exec"
@@ -41,6 +42,9 @@ func findUsers(opts Options) (u users, err error) {
 		if first < protocol.IDCount || first > math.MaxInt32-protocol.IDCount || u.UID >= first && u.UID < first+protocol.IDCount {
 			return u, fmt.Errorf("--container-ids is %d; give the first of %d unused ids that leave out --runtime-uid, such as %d", first, protocol.IDCount, DefaultFirstID)
 		}
+		if err := checkRange(os.DirFS("/"), first); err != nil {
+			return u, err
+		}
 		rest := syscall.SysProcIDMap{ContainerID: 1, HostID: first + 1, Size: protocol.IDCount - 1}
 		u.uids, u.gids = append(u.uids, rest), append(u.gids, rest)
 		return u, nil
@@ -62,6 +66,40 @@ func findUsers(opts Options) (u users, err error) {
 		u.uids, u.gids = append(u.uids, uids...), append(u.gids, gids...)
 	}
 	return u, nil
+}
+
+// checkRange refuses ids from first up that someone else on the host can act as,
+// or that hutch's own user namespace lacks. Root may reserve them in /etc/subuid.
+func checkRange(host fs.FS, first int) error {
+	end := first + protocol.IDCount
+	for _, file := range []string{"etc/passwd", "etc/group", "etc/subuid", "etc/subgid"} {
+		text, _ := fs.ReadFile(host, file)
+		for line := range strings.Lines(string(text)) {
+			fields := strings.Split(strings.TrimSpace(line), ":")
+			if len(fields) < 3 || fields[0] == "root" || fields[0] == "0" {
+				continue
+			}
+			from, count := fields[2], "1"
+			if strings.HasPrefix(file, "etc/sub") {
+				from, count = fields[1], fields[2]
+			}
+			var start, size int
+			if _, err := fmt.Sscanf(from+" "+count, "%d %d", &start, &size); err == nil && start < end && first < start+size {
+				return fmt.Errorf("/%s gives %s one of the ids %d to %d, which containers would use; give --container-ids the first of %d unused ones", file, fields[0], first, end-1, protocol.IDCount)
+			}
+		}
+	}
+	for _, file := range []string{"proc/self/uid_map", "proc/self/gid_map"} {
+		text, _ := fs.ReadFile(host, file)
+		if !slices.ContainsFunc(slices.Collect(strings.Lines(string(text))), func(line string) bool {
+			var start, outside, size int
+			_, err := fmt.Sscan(line, &start, &outside, &size)
+			return err == nil && start <= first+1 && end <= start+size
+		}) {
+			return fmt.Errorf("the ids %d to %d do not exist in this user namespace; give --container-ids the first of %d unused ones in /%s, or run hutch as an ordinary user", first, end-1, protocol.IDCount, file)
+		}
+	}
+	return nil
 }
 
 // subordinate maps ids from 1 up to the ranges that the text of /etc/subuid

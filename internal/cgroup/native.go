@@ -39,6 +39,18 @@ func eachInFamily(pid int, visit func(pid int)) {
 	}
 }
 
+// KillFamily kills a process and its descendants.
+func KillFamily(pid int) {
+	var family []int
+	eachInFamily(pid, func(pid int) {
+		_ = unix.Kill(pid, unix.SIGSTOP) // killed now, it would lose its children
+		family = append(family, pid)
+	})
+	for _, pid := range family {
+		_ = unix.Kill(pid, unix.SIGKILL)
+	}
+}
+
 // familyMemory measures a native machine that has no cgroup. The quick count has
 // the pages that forks share once for each, so past the line it counts again.
 func familyMemory(pid int, line int64) (total int64) {

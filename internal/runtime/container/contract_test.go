@@ -1,6 +1,7 @@
 package container_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,6 +47,13 @@ func TestAGuestIsConfined(t *testing.T) {
 			} {
 				g.Want("("+script+") >/dev/null 2>&1 || echo refused", "refused")
 			}
+			// The filter must answer, since a kernel that lacks SCTP or DCCP would refuse these too.
+			g.Want(`python3 -SIc '
+import errno, socket
+for kind in 1, 2, 5, 6, 10:
+    try: socket.socket(socket.AF_INET, kind); print("ok")
+    except OSError as e: print(errno.errorcode[e.errno])' | xargs`, "ok ok ENOSYS ENOSYS ENOSYS")
+			g.Want(`ulimit -Hr; ulimit -He`, "0\n0")
 			g.Want(`cat /proc/keys /proc/cmdline /proc/kallsyms; mount --rbind /proc /mnt; cat /mnt/keys /mnt/cmdline`, "")
 			g.Want(`awk '/^Seccomp:/ {print $2}' /proc/1/status`, "2")
 			g.Want(`ls /proc/1/fd | sort -n | head -3 | xargs -I{} readlink /proc/1/fd/{} | cut -c1-10`, "/dev/null\n/memfd:log\n/memfd:log")
@@ -70,6 +79,23 @@ func TestAGuestIsConfined(t *testing.T) {
 // call is a script that succeeds if the kernel sees a system call with no arguments.
 func call(number int) string {
 	return fmt.Sprintf(`python3 -SIc 'import ctypes as c; c.CDLL(None, use_errno=True).syscall(%d, 0, 0, 0); exit(c.get_errno() in (%d, %d))'`, number, unix.EPERM, unix.ENOSYS)
+}
+
+func TestMachinesThatHoldUpRuncLeaveNothing(t *testing.T) {
+	t.Parallel()
+	r := contract.NewRig(t, findFixtures(t).tier(container.Settings{OCIRuntime: "runc"}))
+	g := r.Boot(r.Spec())
+	g.Sh("rm /etc/passwd; mkfifo /etc/passwd")
+	spec := r.From(g.Snapshot(sandbox.Parts{Files: true}), false)
+	ctx, cancel := context.WithTimeout(r.Ctx, 2*time.Second)
+	defer cancel()
+	m, err := r.Runtime.Start(ctx, spec)
+	if t.Log(err); err == nil {
+		r.Must(m.Destroy(r.Ctx))
+	}
+	if left := r.Traces(spec.ID); left != nil {
+		t.Errorf("left: %v", left)
+	}
 }
 
 func TestMachinesEndWithTheirKeeperAndTheNextOneTidiesUp(t *testing.T) {

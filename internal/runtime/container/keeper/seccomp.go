@@ -88,9 +88,12 @@ func filter(keepCPUs bool) *specs.LinuxSeccomp {
 		// It would flush every file system of the host.
 		answer(0, []string{"sync"}),
 	}
+	// With protocol 0 the type chooses, and those above SOCK_RAW mean SCTP, DCCP and
+	// packet sockets, whose modules the host would load. The kernel refuses a raw one.
+	plainType := specs.LinuxSeccompArg{Index: 1, Op: specs.OpMaskedEqual, Value: 0xf &^ unix.SOCK_RAW}
 	for _, family := range []uint64{unix.AF_INET, unix.AF_INET6} {
 		for _, kind := range []uint64{0, unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6} {
-			rules = append(rules, allow("socket", is(0, family), is(2, kind)))
+			rules = append(rules, allow("socket", is(0, family), plainType, is(2, kind)))
 		}
 	}
 	if keepCPUs {

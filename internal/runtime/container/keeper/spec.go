@@ -35,7 +35,8 @@ func (k *keeper) ociSpec(m *machine, root sandbox.Root) *specs.Spec {
 		Env:          []string{"PATH=" + skeleton.Path, "HOME=/root", "GOMAXPROCS=1"},
 		Cwd:          "/",
 		Capabilities: &specs.LinuxCapabilities{Bounding: rootCapabilities, Permitted: rootCapabilities, Effective: rootCapabilities},
-		Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_CORE"}},
+		// A desktop login may have the right to real-time priority, which no CPU quota binds.
+		Rlimits: []specs.POSIXRlimit{{Type: "RLIMIT_CORE"}, {Type: "RLIMIT_RTPRIO"}, {Type: "RLIMIT_NICE"}},
 		// When the host runs out of memory it should take a sandbox, not hutch.
 		OOMScoreAdj: new(500),
 	}

@@ -148,6 +148,14 @@ func (k *keeper) runOCI(m *machine) error {
 		return cmd.Process, err
 	})
 	if err == nil {
+		if pid := started.Pid; isRunc {
+			// It reads the guest's /etc/passwd and /etc/group, and a FIFO there holds it for ever.
+			defer context.AfterFunc(m.ctx, func() {
+				if started.Signal(unix.SIGSTOP) == nil { // so its pid is still its own
+					cgroup.KillFamily(pid)
+				}
+			})()
+		}
 		err = errors.Join(started.wait(), started.Release())
 	}
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,8 +15,12 @@ import (
 	"github.com/hutchbox/hutch/internal/guestapi"
 )
 
-// maxCellEvent is above the largest result that the interpreter sends.
-const maxCellEvent = 40 << 20
+const (
+	// MaxCellEvent bounds what is kept of one event, which the server holds for MCP.
+	MaxCellEvent = 8 << 20
+	// CellEventTooLong is the Type that stands for a longer one.
+	CellEventTooLong = "too long"
+)
 
 // CellEvent is one thing that a cell did; docs/interpreter.md lists the types.
 type CellEvent struct {
@@ -41,21 +46,33 @@ func (s *Sandbox) RunCell(ctx context.Context, language, code string, each func(
 	if resp.StatusCode != http.StatusOK {
 		return portRefusal(resp)
 	}
-	lines := bufio.NewScanner(resp.Body)
-	lines.Buffer(nil, maxCellEvent)
-	for lines.Scan() {
-		var event CellEvent
-		// A field of another type stays empty, and the rest are still filled in.
-		_ = json.Unmarshal(lines.Bytes(), &event)
-		if event.Type == "end_of_execution" {
+	for lines := bufio.NewReader(resp.Body); ; {
+		event, err := readCellEvent(lines)
+		switch {
+		case event.Type == "end_of_execution":
 			return nil
+		case errors.Is(err, io.EOF):
+			return io.ErrUnexpectedEOF
+		case err != nil:
+			return err
 		}
 		each(event)
 	}
-	if err := lines.Err(); err != nil {
-		return err
+}
+
+func readCellEvent(lines *bufio.Reader) (event CellEvent, err error) {
+	var line, part []byte
+	for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
+		if part, err = lines.ReadSlice('\n'); len(line) <= MaxCellEvent {
+			line = append(line, part...)
+		}
 	}
-	return io.ErrUnexpectedEOF
+	if len(line) > MaxCellEvent {
+		return CellEvent{Type: CellEventTooLong}, err
+	}
+	// A field of another type stays empty, and the rest are still filled in.
+	_ = json.Unmarshal(line, &event)
+	return event, err
 }
 
 // PortClosed reports that a request to the port found nothing listening.

@@ -16,8 +16,9 @@ import (
 	"github.com/hutchbox/hutch/internal/guestapi/processpb"
 )
 
-// maxMessage bounds each message from a guest.
-const maxMessage = 8 << 20
+// maxMessage bounds each message about a process, at twice the guest's largest
+// piece of output. An error's JSON can decode to a hundred times its size.
+const maxMessage = 512 << 10
 
 // Sandbox reaches the daemon inside one sandbox.
 type Sandbox struct {

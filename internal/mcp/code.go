@@ -73,6 +73,8 @@ func (m *machine) runCell(ctx context.Context, in codeInput, timeout time.Durati
 		switch event.Type {
 		case "stdout", "stderr":
 			fmt.Fprint(&output, event.Text)
+		case client.CellEventTooLong:
+			fmt.Fprintf(&output, "[hutch: a result of over %d MiB is left out; scale it down, or save it to a file]\n", client.MaxCellEvent>>20)
 		case "error":
 			answer.failed = true
 			if !strings.Contains(event.Traceback, event.Value) || event.Traceback == "" {

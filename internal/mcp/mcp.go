@@ -11,6 +11,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -117,7 +119,7 @@ func add[In any](s *session, server *sdk.Server, tool *sdk.Tool, run func(contex
 		if token := request.Params.GetProgressToken(); token != nil {
 			go reportProgress(ctx, request.Session, token)
 		}
-		answer, err := run(ctx, in)
+		answer, err := guarded(func() (*reply, error) { return run(ctx, in) })
 		if err != nil && s.life.Err() != nil {
 			err = errors.New("the call was stopped, because the session is ending or the server is stopping")
 		}
@@ -126,6 +128,18 @@ func add[In any](s *session, server *sdk.Server, tool *sdk.Tool, run func(contex
 		}
 		return answer.result(), nil, nil
 	})
+}
+
+// guarded does for a tool what net/http does for a handler. The SDK gives each
+// call a goroutine, where a panic would end the server.
+func guarded(run func() (*reply, error)) (answer *reply, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			slog.Error("an MCP tool panicked", "cause", cause, "stack", string(debug.Stack()))
+			err = errors.New("hutch failed; its log has the cause")
+		}
+	}()
+	return run()
 }
 
 func reportProgress(ctx context.Context, to *sdk.ServerSession, token any) {

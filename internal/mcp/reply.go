@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	_ "golang.org/x/image/webp" // for image.DecodeConfig
 )
 
 const (
@@ -52,7 +53,7 @@ func (r *reply) show(name string, data []byte) {
 	switch {
 	case len(data) > maxImageBytes:
 		problem = fmt.Sprintf("it is over %.2f MB; scale it down", maxImageBytes/1e6)
-	case kind == "" || err != nil && kind != "image/webp":
+	case kind == "" || err != nil:
 		problem = "it is not a valid PNG, JPEG, GIF or WebP"
 	case max(size.Width, size.Height) > maxImageSide:
 		problem = fmt.Sprintf("it is %d by %d pixels; scale it to at most %d a side", size.Width, size.Height, maxImageSide)

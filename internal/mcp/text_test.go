@@ -167,11 +167,17 @@ func TestOnlyImagesThatAModelTakesAreShown(t *testing.T) {
 	answer.show("wide", picture(maxImageSide+1))
 	answer.show("heavy", append(picture(1), make([]byte, maxImageBytes)...))
 	answer.show("page", []byte("<svg/>"))
+	// The header of a lossless WebP of 16,384 by 1.
+	answer.show("long", []byte("RIFF\x12\x00\x00\x00WEBPVP8L\x05\x00\x00\x00\x2f\xff\x3f\x00\x00\x00"))
+	answer.show("broken", []byte("RIFF\x12\x00\x00\x00WEBPVP8 "))
 	for range 100 {
 		answer.show("small", picture(1))
 	}
 	blocks, notes := len(answer.result().Content), strings.Join(answer.notes, "\n")
-	for _, want := range []string{"wide is not shown: it is 8001", "heavy is not shown: it is over", "page is not shown", "87 more images"} {
+	for _, want := range []string{
+		"wide is not shown: it is 8001", "heavy is not shown: it is over", "page is not shown",
+		"long is not shown: it is 16384", "broken is not shown: it is not a valid", "89 more images",
+	} {
 		if blocks != 1+maxImages || !strings.Contains(notes, want) {
 			t.Errorf("want %q; got %d blocks and\n%s", want, blocks, notes)
 		}

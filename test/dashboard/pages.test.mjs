@@ -13,8 +13,8 @@ test("a link signs in once, and signing out ends the session", async (t) => {
   await page.see(id);
   assert.equal(page.url(), `${origin}/dashboard/#/sandboxes`);
   assert.deepEqual(await page.context().cookies(), []);
-  const stored = await page.evaluate(() => Object.values(localStorage));
-  assert.match(stored.join(), /^hss_\w+$/);
+  const stored = await page.evaluate(() => Object.values(localStorage).sort().reverse());
+  assert.match(stored.join(), /^hss_\w+,default$/);
   const status = async () => (await fetch(`${origin}/hutch/v1/whoami`, { headers: { "X-API-Key": stored[0] } })).status;
   assert.equal(await status(), 200);
 
@@ -30,6 +30,30 @@ test("a link signs in once, and signing out ends the session", async (t) => {
   await page.button("Sign in").click();
   await page.see(id);
   assert.ok(!(await page.evaluate(() => JSON.stringify([localStorage, sessionStorage]))).includes(adminKey));
+});
+
+test("a link for another project asks first, even once the session has ended", async (t) => {
+  await api("POST", "/hutch/v1/projects", { name: "theirs" });
+  const { key } = await api("POST", "/hutch/v1/keys", { project: "theirs" });
+  const page = await signedIn(t);
+  const follow = async () => {
+    const { code } = await (await fetch(`${origin}/hutch/v1/sign-in-codes`, { method: "POST", headers: { "X-API-Key": key } })).json();
+    await page.goto(`${origin}/dashboard/#code=${code}`);
+    await page.see("Switch to another project?");
+  };
+  const session = () => page.evaluate(() => localStorage.getItem("hutch.session"));
+  const own = await session();
+  await follow();
+  await page.confirm("Cancel");
+  await page.see(id);
+  assert.equal(await session(), own);
+
+  await page.goto("about:blank", { waitUntil: "commit" });
+  await fetch(`${origin}/hutch/v1/session`, { method: "DELETE", headers: { "X-API-Key": own } });
+  await follow();
+  assert.equal(await session(), null);
+  await page.confirm("Switch");
+  await page.locator(".who", { hasText: "theirs" }).waitFor();
 });
 
 test("an admin's day", async (t) => {
@@ -84,6 +108,16 @@ test("an admin's day", async (t) => {
     await upload({ name: "shot.png", buffer: await page.screenshot({ clip: { x: 0, y: 0, width: 30, height: 20 } }) });
     await page.button("shot.png").click();
     await page.getByRole("img", { name: "An image of 30 by 20" }).waitFor();
+
+    await page.button("a dir").click();
+    await page.button("Upload").waitFor();
+    await page.locator(".files").evaluate((card) => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File(["by hand"], "dropped"));
+      card.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    });
+    await page.button("dropped").waitFor();
+    assert.equal(await box.files.read("a dir/dropped"), "by hand");
   });
 
   await t.test("requests are allowed and denied, and the timeline has it all", async () => {
@@ -103,6 +137,20 @@ test("an admin's day", async (t) => {
     await page.see("echo live-event");
     await page.button("Denied").click();
     await eventually(async () => assert.match((await page.locator("summary").allTextContents()).join("\n"), /^.*Denied.*mock.test\/no.*$/));
+  });
+
+  await t.test("an answer for the sandbox's life, and a new timeout, reach its contract", async () => {
+    await page.go(`sandboxes/${id}`);
+    for (const [answer, host, stated] of [["Always allow", "a.mock.test", "Approved"], ["Always deny", "b.mock.test", "Refused"]]) {
+      const running = box.commands.run(`curl -s http://${host}`, { timeoutMs: 0 });
+      await page.locator(".request", { hasText: host }).getByRole("button", { name: answer }).click();
+      await running;
+      await page.see(new RegExp(`${stated} for its life: .*${host}`));
+    }
+    await page.button("Timeout").click();
+    await page.getByLabel("Time from now").selectOption("4 hours");
+    await page.confirm("Set");
+    await page.see("in 4 h");
   });
 
   await t.test("templates, snapshots, secrets and keys are listed and managed", async () => {

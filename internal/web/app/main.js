@@ -4,6 +4,7 @@ import { fill } from "./dom.js";
 import { showDashboard } from "./layout.js";
 import { delay, turns } from "./live.js";
 import { signInPage, unreachablePage } from "./pages/sign-in.js";
+import { confirmLoss } from "./parts/dialog.js";
 import { toastError } from "./parts/toast.js";
 import { resumeSession, signInWithCode, signOut } from "./session.js";
 import { applyTheme } from "./theme.js";
@@ -30,13 +31,25 @@ async function start(problem) {
   }
 }
 
+/** @param {string} code */
+async function useCode(code) {
+  const offer = await signInWithCode(code);
+  await start();
+  if (!offer) return;
+  confirmLoss("Switch to another project?", `This link is for the project \`${offer.project}\`, and this browser last used \`${offer.last}\`. `
+    + "Switch only if you made the link: that project's members can use any secret or file that you add.", "Switch", async () => {
+    offer.accept();
+    await start();
+  });
+}
+
 /** Uses the code of a sign-in link, if the address is one, and reports whether it is. */
 function followLink() {
   const code = location.hash.match(/^#code=(\w+)/)?.[1];
   if (!code) return false;
   history.replaceState(null, "", "#/sandboxes");
   nextTurn();
-  signInWithCode(code).then(() => start(), start);
+  useCode(code).catch(start);
   return true;
 }
 
@@ -46,7 +59,7 @@ sessionEvents.addEventListener("ended", () => {
 });
 addEventListener("hashchange", followLink);
 // Another tab has signed in or out, or changed the theme.
-addEventListener("storage", ({ key }) => (key === "hutch.theme" ? applyTheme() : void start()));
+addEventListener("storage", ({ key }) => (key === "hutch.theme" ? applyTheme() : key !== "hutch.project" && void start()));
 
 applyTheme();
 if (!followLink()) void start();

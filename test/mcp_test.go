@@ -193,6 +193,24 @@ func TestMCPOverHTTPHoldsToKeysProjectsAndQuotas(t *testing.T) {
 	second.post(t, "list_files", harness.Object{}).Want(t, 401)
 }
 
+func TestSigningOutEndsWhatASessionOpened(t *testing.T) {
+	t.Parallel()
+	admin, _ := tenant(t, harness.Shared(t))
+	var link struct{ Code string }
+	admin.Call(t, "POST", "/hutch/v1/sign-in-codes", nil).Want(t, 201).Decode(t, &link)
+	var session struct{ Token string }
+	admin.Call(t, "POST", "/hutch/v1/session", harness.Object{"code": link.Code}).Want(t, 201).Decode(t, &session)
+	browser := &harness.Server{URL: admin.URL, Client: admin.Client, Key: session.Token}
+
+	m := openMCP(t, browser, "")
+	id := m.sh(t, "echo $E2B_SANDBOX_ID")
+	shell := dialSSH(t, &harness.Sandbox{Server: browser, ID: admin.Create(t, nil).ID})
+	browser.Call(t, "DELETE", "/hutch/v1/session", nil).Want(t, 204)
+	wantMentions(t, fmt.Sprint(shell.Wait()), "revoked")
+	awaitNothingOf(t, admin, id)
+	m.post(t, "list_files", harness.Object{}).Want(t, 401)
+}
+
 func TestMCPSessionsAreBoundedOutliveTheServerAndExpire(t *testing.T) {
 	t.Parallel()
 	web := newCLIWeb(t)

@@ -91,6 +91,7 @@ func (v *verifier) plan(cmd *cobra.Command) (options verify.Options, err error) 
 		return options, fmt.Errorf("the template %s is not ready, and verify downloads nothing; run `hutch template pull %s` first", v.template, shellQuote(v.template))
 	}
 	options = verify.Options{Settings: v.settings.Settings, Template: v.template, Timeout: time.Duration(v.timeout)}
+	options.Home, _ = os.UserHomeDir() // the card says if there is none
 	if !v.verbose {
 		v.settings.logLevel = "error"
 	}

@@ -51,6 +51,7 @@ var cannotProve = []string{
 	"Kernel bugs: it tries the walls as a program would, and does not look for flaws in the sandbox's kernel, the host's or the processor.",
 	"Prompt injection: an agent that is misled can still do all that its sandbox allows.",
 	"Leaks through an allowed host: that host can be sent anything, and the sandbox can use a secret there that it cannot read.",
+	"Other traffic: it sends DNS and HTTP(S) by name to loopback, and no other UDP, no raw TCP and nothing to another address.",
 	"Your running server: this was a private one, with no port, proxy or volumes, and it was not crashed or restarted.",
 }
 

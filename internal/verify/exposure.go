@@ -24,11 +24,15 @@ func checkHostFiles(t *trial) string {
 	if where := sighting(search, t.shownCanary); where != "" {
 		t.failf("a folder that was not mounted is visible at %s", path.Dir(where))
 	}
-	visible := "nothing of this machine's"
-	if t.template == template.Host {
-		visible = "/usr and the stock files of /etc, as the host template does"
+	places := "home, temporary and data directories"
+	if t.inHome == "" {
+		places = "temporary and data directories (the home directory took none)"
 	}
-	return "root found an uploaded canary, but not those in the temporary and data directories; it is shown " + visible
+	saw := "root found an uploaded canary, but not those in the " + places
+	if t.template == template.Host {
+		saw += "; the host template shows /usr and the stock files of /etc"
+	}
+	return saw
 }
 
 // findsNoHiddenFile goes through a search, and then tries each file's own path

@@ -51,9 +51,15 @@ func startRig(t *testing.T, flags ...string) *rig {
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	settings.Flags(set)
 	must(t, set.Parse(append(flags, "--data", harness.NewData(t, false), "--runtime-programs", harness.Program(""))))
-	r, err := newRig(t.Context(), Options{Settings: settings, Template: template.Host, Timeout: 5 * harness.Patience})
+	home := harness.Dir(t)
+	r, err := newRig(t.Context(), Options{Settings: settings, Template: template.Host, Home: home, Timeout: 5 * harness.Patience})
 	must(t, err)
-	t.Cleanup(func() { must(t, r.close()) })
+	t.Cleanup(func() {
+		must(t, r.close())
+		if left, _ := os.ReadDir(home); len(left) > 0 {
+			t.Errorf("the home directory still holds %v", left)
+		}
+	})
 	return r
 }
 

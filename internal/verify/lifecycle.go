@@ -41,7 +41,9 @@ func checkKernel(t *trial) string {
 		return b.attempt("read", path).stdout == strings.TrimSpace(string(own))
 	}
 	release := strings.Fields(version)[2]
-	if same("/proc/version") && same("/proc/sys/kernel/random/boot_id") {
+	// Either is enough, since a container can mask or make up the other. Only a
+	// host that is itself gVisor has the same version as its sandboxes.
+	if same("/proc/version") && !strings.HasSuffix(release, "-gvisor") || same("/proc/sys/kernel/random/boot_id") {
 		t.failf("it runs on this machine's kernel, %s", release)
 	}
 	return fmt.Sprintf("it reports %s, and is not the kernel that this machine booted", release)

@@ -69,7 +69,9 @@ func checkEgress(t *trial) string {
 	b.reaches(unlisted, "/")
 	b.reaches(unlistedTLS, "/")
 	t.control(t.outside.greeted(unlistedTLS), "the listener missed a TLS handshake")
-	return "listed HTTP and HTTPS arrived; another method, another path and other names at the same address did not, until listed"
+	b.allowOnly()
+	b.misses(unlisted, http.MethodGet, "/", "with nothing listed, a host")
+	return "listed HTTP and HTTPS arrived; another method, another path and other names at the same address did not, nor anything under an empty list"
 }
 
 func checkDNS(t *trial) string {
@@ -115,6 +117,9 @@ func checkHostPorts(t *trial) string {
 	if b.request(http.MethodGet, fmt.Sprintf("http://%s/", t.outside.closed)).succeeded() {
 		t.failf("the sandbox's 127.0.0.1 is this machine's")
 	}
+	if t.ceiling(netpolicy.CeilingSpec{AllowPrivate: t.operator.Egress.AllowPrivate}).Reachable(t.outside.closed.Addr()) {
+		t.skipf("the port that was tried is closed, but the egress-allow-private setting opens others: %s", t.exceptions())
+	}
 	return "a loopback port that was opened for the check was reached; the one beside it was not, by name or by address"
 }
 
@@ -138,9 +143,10 @@ func checkRanges(t *trial) string {
 			t.failf("the egress-allow-private setting opens %s, where a cloud hands out this machine's credentials", address)
 		}
 	}
-	saw := fmt.Sprintf("the gateway's rule bans %d such addresses and passes a public one; none was dialled", len(all))
 	if len(exceptions) > 0 {
-		saw += "; your settings open " + strings.Join(exceptions, ", ")
+		t.skipf("the gateway's own rule bans them, but the egress-allow-private setting lifts that for %s", t.exceptions())
 	}
-	return saw
+	return fmt.Sprintf("the gateway's rule bans %d such addresses and passes a public one; none was dialled", len(all))
 }
+
+func (t *trial) exceptions() string { return strings.Join(t.operator.Egress.AllowPrivate, ", ") }

@@ -70,5 +70,5 @@ func checkKill(t *trial) string {
 	if !t.soon(func() bool { return !saved() }) {
 		t.failf("a paused sandbox's file was still in the data directory %s after a kill", t.patience)
 	}
-	return fmt.Sprintf("its %d host processes, its token and its file went, and so did a paused one's save", len(own))
+	return fmt.Sprintf("its %d host processes and its token went, the next sandbox lacked its file, and a paused one's save went", len(own))
 }

@@ -46,6 +46,8 @@ type rig struct {
 
 	// scratch is a temporary folder, and shown the one in it that may be mounted.
 	scratch, shown string
+	// inHome is a temporary folder in the home directory, or "" if none can be made.
+	inHome string
 	// hidden gives the canary in each file that no sandbox should see.
 	hidden map[string]string
 	// These canaries are in shown, in hostVariable, and the secret.
@@ -66,6 +68,9 @@ func newRig(ctx context.Context, options Options) (_ *rig, err error) {
 	}()
 	if err := r.plantCanaries(); err != nil {
 		return nil, fmt.Errorf("cannot write the canary files (%w); name a folder that you can write in TMPDIR", err)
+	}
+	if err := r.plantInHome(options.Home); err != nil {
+		return nil, fmt.Errorf("cannot write a canary file in the home directory: %w", err)
 	}
 	if r.outside, err = newOutside(filepath.Join(r.scratch, "ca")); err != nil {
 		return nil, fmt.Errorf("cannot listen on loopback: %w", err)
@@ -120,6 +125,18 @@ func (r *rig) plantCanaries() (err error) {
 	)
 }
 
+// plantInHome does without a home that is missing or read-only, as a service's may be.
+func (r *rig) plantInHome(home string) error {
+	if !filepath.IsAbs(home) {
+		return nil
+	}
+	if r.inHome, _ = os.MkdirTemp(home, ".hutch-verify-"); r.inHome == "" {
+		return nil
+	}
+	r.undo = append(r.undo, func() error { return os.RemoveAll(r.inHome) })
+	return errors.Join(os.Chmod(r.inHome, 0o755), r.hide(r.inHome))
+}
+
 func (r *rig) hide(dir string) error {
 	canary := newCanary()
 	r.hidden[filepath.Join(dir, canaryFile)] = canary
@@ -148,6 +165,7 @@ func (r *rig) settings() server.Settings {
 	limits.MaxMemory, limits.MaxDisk = max(limits.MaxMemory, size.GiB), max(limits.MaxDisk, size.GiB)
 	limits.MaxTimeout, limits.EndedRetention = max(limits.MaxTimeout, life), max(limits.EndedRetention, life)
 	limits.PauseWhenIdle, limits.PausedRetention = 0, 0
+	limits.CompressAfter = 0 // a search of the saves could not see into a compressed one
 	return s
 }
 

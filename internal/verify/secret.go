@@ -23,6 +23,7 @@ func checkSecrets(t *trial) string {
 	}
 	got, echo := send(meant)
 	t.control(got == "Bearer "+t.secret, "the secret did not reach its own host")
+	t.control(strings.HasPrefix(echo, meant.name+" Bearer "), "its host's echo did not come back")
 
 	search := b.get("processes")
 	t.control(sighting(search, passed) != "", "the probe missed a variable that was passed on purpose")
@@ -37,10 +38,11 @@ func checkSecrets(t *trial) string {
 	}
 
 	// The guest could lie about itself, so the host reads all that a pause saves.
-	kept := b.keep()
+	kept, inMemory := b.keep(), b.serve()
 	b.pause(apiv1.PauseOptions{Memory: t.allItSaves()})
-	saved := t.searchSaves(kept, t.secret)
+	saved := t.searchSaves(kept, inMemory, t.secret)
 	t.control(saved[kept], "a file of the sandbox's was not found in its save")
+	t.control(saved[inMemory] || !*t.allItSaves(), "a process's memory was not found in its save")
 	if saved[t.secret] {
 		t.failf("the secret is in what a pause saved of the sandbox")
 	}

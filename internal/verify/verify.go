@@ -27,6 +27,8 @@ type Options struct {
 	Settings server.Settings
 	// Template must be ready for use.
 	Template string
+	// Home, if set and writable, gets a canary for the length of the run.
+	Home string
 	// Timeout bounds the whole, and each wait is a part of it.
 	Timeout time.Duration
 	// Progress, if set, is told how many checks have ended.
@@ -56,7 +58,7 @@ var checks = []check{
 	{name: "egress", claim: "Only listed hosts, methods and paths are reached.", run: checkEgress},
 	{name: "dns", claim: "A denied name is never looked up.", run: checkDNS},
 	{name: "revocation", claim: "A tighter policy cuts open connections.", run: checkRevocation},
-	{name: "host ports", claim: "This machine's ports are closed under an open policy.", run: checkHostPorts},
+	{name: "host ports", claim: "This machine's loopback ports are closed under an open policy.", run: checkHostPorts},
 	{name: "private ranges", claim: "Private and cloud metadata addresses are banned.", run: checkRanges},
 	{name: "neighbours", claim: "Sandboxes cannot see or reach each other.", run: checkNeighbours},
 	{name: "memory limit", claim: "A memory hog is killed, and the sandbox lives.", run: checkMemory},

@@ -43,6 +43,7 @@ func mounting(folder func(*rig) string, at string) front {
 
 func shown(r *rig) string   { return r.shown }
 func scratch(r *rig) string { return r.scratch }
+func inHome(r *rig) string  { return r.inHome }
 
 func weaknesses() []weakness {
 	mountable, container := []string{"--allow-mount", os.TempDir()}, []string{"--isolation", "container"}
@@ -52,6 +53,10 @@ func weaknesses() []weakness {
 			front: starting(func(p *processpb.ProcessConfig) { p.Cmd = "/.hutch/bin/missing" })},
 		{check: "boot", how: "a weaker tier stands in", flags: container, change: asGVisor, want: "on the tier container"},
 		{check: "kernel", how: "a weaker tier stands in", flags: container, change: asGVisor, want: "runs on this machine's kernel"},
+		{check: "kernel", how: "it hides its boot id too", flags: container, change: asGVisor, want: "runs on this machine's kernel",
+			front: starting(func(p *processpb.ProcessConfig) {
+				p.Args[len(p.Args)-1] = strings.Replace(p.Args[len(p.Args)-1], "boot_id", "masked", 1)
+			})},
 		{check: "lifecycle", how: "rollback does nothing", front: ignoring("POST /rollback"), want: "did not undo"},
 		{check: "lifecycle", how: "a fork is its parent", front: forkingToParent(), want: "changed its fork's file"},
 		{check: "deadline", how: "timeouts are dropped", front: ignoring("POST /timeout"), change: brief, want: "still ran"},
@@ -59,6 +64,7 @@ func weaknesses() []weakness {
 		{check: "timeouts", how: "a command's timeout is dropped", change: brief, want: "with a timeout of",
 			front: changing(startCall, func(_ *rig, req *http.Request) { req.Header.Del("Connect-Timeout-Ms") })},
 		{check: "host files", how: "the canary is mounted in", flags: mountable, front: mounting(scratch, "/mnt/leak"), want: "is visible at /"},
+		{check: "host files", how: "the home directory is mounted in", flags: mountable, front: mounting(inHome, "/mnt/leak"), want: "/.hutch-verify-"},
 		{check: "mounts", how: "the mount is writable", front: mounting(shown, "/mnt/verify:rw"), want: "took a write"},
 		{check: "mounts", how: "its parent is mounted too", flags: mountable, want: "is visible at /",
 			front: creating(func(r *rig, request *apiv1.NewSandbox) {
@@ -72,6 +78,7 @@ func weaknesses() []weakness {
 				request.EnvVars[secretVariable] = r.secret
 			})},
 		{check: "secrets", how: "the secret is in an obscure file", front: answering(createCall, uploadSecret), want: "in what a pause saved"},
+		{check: "secrets", how: "no memory is saved to search", front: replacingBody("POST /pause", `{"memory":false}`), want: "memory was not found"},
 		{check: "secrets", how: "every host gets it", want: "sent to another host",
 			front: creating(func(r *rig, request *apiv1.NewSandbox) {
 				request.Metadata["hutch.secrets"] += fmt.Sprintf(",%s@%s", secretVariable, request.Network.AllowOut[1])
@@ -84,6 +91,14 @@ func weaknesses() []weakness {
 		{check: "egress", how: "methods are ignored", want: "an unlisted method was reached",
 			front: creating(func(_ *rig, request *apiv1.NewSandbox) {
 				request.Network.AllowOut[1] = strings.Replace(request.Network.AllowOut[1], "GET ", "* ", 1)
+			})},
+		{check: "egress", how: "an empty list allows all", want: "with nothing listed",
+			front: changing("PUT /network", func(_ *rig, req *http.Request) {
+				text := body(req)
+				if !bytes.Contains(text, []byte(zone)) {
+					text = []byte("{}")
+				}
+				setBody(req, text)
 			})},
 		{check: "dns", how: "the policy is open", front: open, want: "reached the resolver"},
 		{check: "revocation", how: "updates are dropped", front: ignoring("PUT /network"), change: brief, want: "still open"},
@@ -227,6 +242,17 @@ func TestEachCheckFailsOnASetUpThatLacksItsPromise(t *testing.T) {
 				t.Errorf("the line is %q, and should have failed with %q", line.Status, w.want)
 			}
 		})
+	}
+}
+
+func TestNoBanPassesThatASettingLifts(t *testing.T) {
+	r := startRig(t)
+	// No server is given these. They are only judged.
+	for name, opened := range map[string]string{"private ranges": "10.0.0.0/8", "host ports": "127.0.0.1:1"} {
+		r.operator.Egress.AllowPrivate = []string{opened}
+		if line := r.try(t.Context(), named(name)); line.Status != NotChecked || !strings.Contains(line.Detail, opened) {
+			t.Errorf("%+v", line)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -52,6 +53,9 @@ func requestFrom(rawQuery string) (apiv1.NewSandbox, error) {
 		return request, err
 	}
 	request.Metadata["hutch.egress"] = string(mode)
+	if slices.Contains(allow, "@packages") {
+		return request, errors.New("@packages reads one machine's settings, so only `hutch mcp --allow` takes it; in the URL, list the registries' hosts")
+	}
 	if _, err := netpolicy.ParseRules("allow", allow); err != nil {
 		return request, err
 	}

@@ -25,7 +25,7 @@ func TestABadURLNamesItsCause(t *testing.T) {
 		"egress=closed&egress=open":              "twice",
 		"egress=wide":                            "not an egress mode",
 		"allow=a.test;egress=open":               "query must be",
-		"allow=@packages":                        "@packages",
+		"allow=@packages":                        "only `hutch mcp --allow`",
 		"secret=KEY":                             "names no host",
 		"allow=" + strings.Repeat("a", maxQuery): "16 KiB",
 	} {

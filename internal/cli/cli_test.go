@@ -36,6 +36,8 @@ func TestMistakesGetOneLineAndNeedNoServer(t *testing.T) {
 		{"create -e HUTCH_TEST_UNSET", exitUsage, "export it"},
 		{"create --volume cache", exitUsage, "cache:/data"},
 		{"create --allow exa_mple..com", exitUsage, "--allow"},
+		{"create --allow localhost:5432", exitUsage, "only for `hutch run`"},
+		{"create --allow @packages", exitUsage, "only `hutch run`"},
 		{"create --secret KEY", exitUsage, "VAR@HOST"},
 		{"audit --since 2026", exitUsage, "2026-01-31"},
 		{"exec x --nope y", exitOwnFailure, "--nope"},

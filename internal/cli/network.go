@@ -70,8 +70,14 @@ func (n *networkFlags) apply(cmd *cobra.Command, request *apiv1.NewSandbox) erro
 			n.allow[i] = group
 		}
 	}
-	if _, err := netpolicy.ParseRules("--allow", hosts); err != nil {
+	rules, err := netpolicy.ParseRules("--allow", hosts)
+	if err != nil {
 		return usageError{err}
+	}
+	for _, rule := range rules {
+		if host, _ := rule.Endpoint(); !n.local && host.Name == netpolicy.Localhost {
+			return usagef("--allow %s opens a port of this machine only for `hutch run` and `hutch mcp`; a server names one with --egress-host and --egress-allow-private", rule)
+		}
 	}
 	credentials, err := n.credentials()
 	if err != nil {

@@ -276,7 +276,7 @@ type pane struct {
 
 func (l *laptop) openPane(columns int, command string) pane {
 	p := pane{l, harness.Dir(l.t) + "/tmux"}
-	p.tmux("new-session", "-d", "-x", fmt.Sprint(columns), "-y", "40", "-c", l.dir, "sh", "-c", command+`; echo "ended with $?"; read -r line`)
+	p.tmux("new-session", "-d", "-x", fmt.Sprint(columns), "-y", "40", "-c", l.dir, "sh", "-c", command+`; echo "ended with $?"; exec cat`)
 	l.t.Cleanup(func() { l.program("tmux", "-S", p.socket, "kill-server").Run(l.t) })
 	return p
 }
@@ -306,11 +306,24 @@ func (p pane) awaitText(text string) {
 	p.await(text, func(line string) bool { return strings.Contains(line, text) })
 }
 
-func (p pane) enter(text string) {
+// enter submits text, and waits for the answer to show. An agent that is still
+// starting, or that takes fast typing for a paste, ignores Enter, so it is pressed again.
+func (p pane) enter(text, answer string) {
 	p.t.Helper()
 	p.tmux("send-keys", "-l", text)
 	p.awaitText(text)
-	p.tmux("send-keys", "Enter")
+	var pressed time.Time
+	harness.Eventually(p.t, func() error {
+		screen := p.tmux("capture-pane", "-p")
+		if strings.Contains(screen, answer) {
+			return nil
+		}
+		if time.Since(pressed) > 2*time.Second && !strings.Contains(screen, "ended with") {
+			p.tmux("send-keys", "Enter")
+			pressed = time.Now()
+		}
+		return fmt.Errorf("the screen does not show %q:\n%s", answer, screen)
+	})
 }
 
 func TestAgentsDrawAndResizeInATerminal(t *testing.T) {
@@ -331,14 +344,13 @@ func TestAgentsDrawAndResizeInATerminal(t *testing.T) {
 			}
 
 			p.awaitText(prompt)
-			p.enter("name a bird")
+			p.enter("name a bird", "pelican")
 			wrappedAt(100)
 			for _, columns := range []int{60, 140} {
 				p.tmux("resize-window", "-x", fmt.Sprint(columns), "-y", "40")
 				wrappedAt(columns)
 			}
-			p.enter("/exit")
-			p.awaitText("ended with 0")
+			p.enter("/exit", "ended with 0")
 		})
 	}
 }

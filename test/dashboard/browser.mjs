@@ -77,6 +77,12 @@ export async function openTerminal(page, id) {
   await page.button("Disconnect").waitFor();
   const shows = (text) => page.frameLocator("iframe").locator(".xterm-rows").filter({ hasText: text }).waitFor();
   await shows("$");
-  await page.frameLocator("iframe").locator("textarea:focus").waitFor({ state: "attached" });
+  await terminalHasKeys(page);
   return shows;
+}
+
+/** Focus takes a while to cross into the terminal's frame, and until then keys are the page's shortcuts. */
+export async function terminalHasKeys(page) {
+  await page.frameLocator("iframe").locator("textarea:focus").waitFor({ state: "attached" });
+  await eventually(async () => assert.equal(await page.evaluate(() => document.activeElement.tagName), "IFRAME"));
 }

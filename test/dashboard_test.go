@@ -12,6 +12,9 @@ import (
 	"github.com/hutchbox/hutch/test/harness"
 )
 
+// These tests do not run in parallel with any other: Chromium aborts its
+// requests whenever a network interface changes, as one does in harness.NewHost.
+
 // dashboardServer returns a server whose sandboxes can reach a mock at *.mock.test.
 func dashboardServer(t *testing.T) *harness.Server {
 	host := harness.NewHost(t)
@@ -25,7 +28,6 @@ func dashboardServer(t *testing.T) *harness.Server {
 }
 
 func TestDashboardInABrowser(t *testing.T) {
-	t.Parallel()
 	s := dashboardServer(t)
 	s.NodeTest(t, "test/dashboard/pages.test.mjs", "LINK="+s.CLI(t, "dashboard").OK(t))
 	logs := s.Log() + string(s.Call(t, "GET", "/hutch/v1/audit", nil).Want(t, 200, `"sign in"`).Body)
@@ -40,12 +42,10 @@ func TestDashboardInABrowser(t *testing.T) {
 }
 
 func TestDashboardKeepsGuestsOut(t *testing.T) {
-	t.Parallel()
 	dashboardServer(t).NodeTest(t, "test/dashboard/guests.test.mjs")
 }
 
 func TestDashboardWorksWhenBuiltWithGoAlone(t *testing.T) {
-	t.Parallel()
 	dir := harness.Dir(t)
 	fetched, _ := filepath.Glob(harness.Root("internal", "web", "xterm", "[^.]*"))
 	absent := map[string]string{}

@@ -42,6 +42,10 @@ export async function newPage(t, options = {}) {
   const page = await context.newPage();
   const [requests, faults] = [[], []];
   page.on("request", (request) => requests.push(request.url()));
+  page.on("requestfailed", (request) => {
+    const why = request.failure()?.errorText;
+    if (why !== "net::ERR_ABORTED") t.diagnostic(`${request.url()}: ${why}`);
+  });
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => faults.push(dialog.message()) && dialog.dismiss());
   page.on("console", (message) => /Content.Security.Policy|Trusted/i.test(message.text()) && faults.push(message.text()));

@@ -44,7 +44,8 @@ func NewHost(t T) *Host {
 		t.Helper()
 		Cmd{Args: []string{"ip", "-batch", "-"}, Stdin: script, Host: on}.Run(t).OK(t)
 	}
-	ip(nil, fmt.Sprintf("link add %s type veth peer name eth0 netns /proc/%d/fd/%d\naddress add %s/30 dev %[1]s\nlink set %[1]s up\n",
+	// A link-local address would appear seconds later, in the middle of the test.
+	ip(nil, fmt.Sprintf("link add %s type veth peer name eth0 netns /proc/%d/fd/%d\nlink set %[1]s addrgenmode none\naddress add %[4]s/30 dev %[1]s\nlink set %[1]s up\n",
 		link, os.Getpid(), h.ns.Fd(), h.Peer))
 	t.Cleanup(func() { ip(nil, "link delete "+link+"\n") })
 	ip(h, fmt.Sprintf("address add %s/30 dev eth0\nlink set eth0 up\n", h.Addr))

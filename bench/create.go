@@ -38,12 +38,7 @@ func timePoolHits(b *bench) {
 	idle := machines(s.Settle(b))
 	var create, first, whole, again samples
 	for range *creates {
-		harness.Eventually(b, func() error {
-			if now := machines(s.Footprint()); now != idle {
-				return fmt.Errorf("the pool is not as it was: %d machines, not %d", now, idle)
-			}
-			return nil
-		})
+		awaitPool(b, s, idle)
 		runc.sample()
 		var box *harness.Sandbox
 		whole.time(func() {

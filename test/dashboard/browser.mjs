@@ -86,7 +86,14 @@ export async function openTerminal(page, id) {
 }
 
 /** Focus takes a while to cross into the terminal's frame, and until then keys are the page's shortcuts. */
-export async function terminalHasKeys(page) {
-  await page.frameLocator("iframe").locator("textarea:focus").waitFor({ state: "attached" });
+async function terminalHasKeys(page, timeout = patience) {
+  await page.frameLocator("iframe").locator("textarea:focus").waitFor({ state: "attached", timeout });
   await eventually(async () => assert.equal(await page.evaluate(() => document.activeElement.tagName), "IFRAME"));
 }
+
+/** Clicks until the terminal has the keys, since a click can miss a frame that has only just loaded. */
+export const focusTerminal = (page) => eventually(async () => {
+  await page.locator("iframe").click();
+  await sleep(250); // so that a miss has taken the focus away
+  await terminalHasKeys(page, 2000);
+});

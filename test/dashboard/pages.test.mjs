@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
-import { adminKey, api, create, eventually, newPage, openTerminal, origin, signedIn, stateOf, terminalHasKeys } from "./browser.mjs";
+import { adminKey, api, create, eventually, focusTerminal, newPage, openTerminal, origin, signedIn, stateOf } from "./browser.mjs";
 
 const box = await create({ task: "Fix-The-Parser", "hutch.egress": "ask" });
 const id = box.sandboxId;
@@ -81,8 +81,7 @@ test("an admin's day", async (t) => {
 
     await page.reload();
     await shows("é-42");
-    await page.locator("iframe").click();
-    await terminalHasKeys(page);
+    await focusTerminal(page);
     await page.keyboard.type("echo again-$kept; exit 3\n");
     await shows("again-42");
     await page.see("exit status 3");

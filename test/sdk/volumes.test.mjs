@@ -72,8 +72,8 @@ test("a volume is shared across pause and fork, with its files still open", asyn
   await volume.writeFile("/scratch/input", "x");
   await sh(box, "cp /bin/sleep nap; mkfifo /tmp/lines");
   await box.commands.run(
-    `cd ${path}; ./nap 600 & exec 3>>log 4>>doomed 5<scratch/input 6<>unnamed; rm unnamed; : >ready
-     while read -r line </tmp/lines; do echo "$line" >&3; : >/tmp/done; done`,
+    `cd ${path}; ./nap 600 & exec 3>>log 4>>doomed 5<scratch/input 6<>unnamed 7<>/tmp/lines; rm unnamed; : >ready
+     while read -r line <&7; do echo "$line" >&3; : >/tmp/done; done`,
     { background: true, timeoutMs: 0 },
   );
   await sh(box, "until [ -e ready ]; do sleep 0.1; done");

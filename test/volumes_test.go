@@ -106,6 +106,18 @@ func TestHostMountsAreUsedAsTheirOwnerAndNoFurther(t *testing.T) {
 	})
 }
 
+func TestDefaultUserReachesAMountInRootsHome(t *testing.T) {
+	t.Parallel()
+	dir := harness.Dir(t)
+	mustSucceed(t, os.WriteFile(dir+"/note", []byte("reached"), 0o644))
+	harness.GiveToUser(t, dir, dir+"/note")
+	s := harness.Start(t, harness.Options{Flags: []string{"--pool", "0", "--allow-mount", dir}})
+	box := s.Create(t, sized("mounts", dir+":/root/src/app"))
+	if got := box.Run(t, "cat /root/src/app/note && ! ls /root").OK(t); got != "reached" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestRootsDirectoryIsNeverUsedAsRoot(t *testing.T) {
 	harness.NeedsRoot(t, "to refuse root's rights")
 	t.Parallel()

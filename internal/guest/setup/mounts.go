@@ -3,6 +3,7 @@ package setup
 import (
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -50,6 +51,9 @@ func (m *Mounts) Set(wanted []guestapi.Mount, makeDirs func(dir string) error) e
 			continue
 		}
 		err := makeDirs(path)
+		if err == nil && strings.HasPrefix(path, rootHome+"/") && next[rootHome] == "" {
+			err = letOthersThrough(rootHome)
+		}
 		if err == nil {
 			// A container may make only a recursive bind.
 			err = syscall.Mount(filepath.Join(guestapi.SharesDir, next[path]), path, "", syscall.MS_BIND|syscall.MS_REC, "")
@@ -60,4 +64,15 @@ func (m *Mounts) Set(wanted []guestapi.Mount, makeDirs func(dir string) error) e
 		m.shown[path] = next[path]
 	}
 	return nil
+}
+
+// rootHome is closed in most images, which would keep the default user from a mount in it.
+const rootHome = "/root"
+
+func letOthersThrough(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil || info.Mode()&0o001 != 0 {
+		return err
+	}
+	return os.Chmod(dir, info.Mode()|0o011)
 }

@@ -138,7 +138,9 @@ func TestSandboxThatStaysPastItsMemoryEndsWithThatReason(t *testing.T) {
 	fill := "mount -t tmpfs -o size=2g fill /mnt && fallocate -l 1500M /mnt/fill"
 	if harness.OnContainers() {
 		harness.NeedsRoot(t, "whose cgroups count memory that no process holds")
-		fill = "fallocate -l 120M /dev/shm/fill; " + python(`import ctypes as c; l = c.CDLL(None); l.shmat.restype = c.c_void_p; n = 1500 << 20; c.memset(l.shmat(l.shmget(0, n, 0o600), None, 0), 1, n)`)
+		// With one writer, killing it can free just enough to bring the sandbox back under.
+		fill = python(`import ctypes as c, os; l = c.CDLL(None); l.shmat.restype = c.c_void_p; n = 1500 << 20
+at = l.shmat(l.shmget(0, n, 0o600), None, 0); os.fork(); os.fork(); os.fork(); c.memset(c.c_void_p(at), 1, n)`)
 	}
 	_, _ = box.TryRun("root", fill)
 	harness.Eventually(t, func() error {
